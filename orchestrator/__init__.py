@@ -1,0 +1,1 @@
+"""Cross-validated hyperparameter sweeps for image classifiers. See `orchestrator.api`."""

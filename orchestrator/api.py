@@ -1,0 +1,138 @@
+"""sweep from Python. The command line is a thin layer over this.
+
+from orchestrator import api
+
+api.run("quickstart", candidates=8)
+api.results("quickstart")            # a DataFrame of the candidates
+api.load_winner("quickstart")        # a Predictor
+"""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.search.summary import Summary
+from orchestrator.search.workspace import Workspace
+from orchestrator.tracking.location import Location, summary_of
+from trainables.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from orchestrator.run.observer import Observer
+    from orchestrator.run.order import Order
+    from orchestrator.run.outlook import Outlook
+    from orchestrator.run.runner import Runner
+    from trainables.predictor import Predictor
+
+_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(min|[smhd])")
+
+
+@dataclass(frozen=True)
+class Results:
+    sweeps: list[Summary]
+    unavailable: dict[str, str]  # sweeps whose data or weights could not be had, and why
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.unavailable and all(sweep.state == "finished" for sweep in self.sweeps)
+
+
+def make_order(
+    *studies: str | os.PathLike[str],
+    candidates: int | None = None,
+    folds: int | None = None,
+    epochs: int | None = None,
+    time: str | float | None = None,
+    overrides: Mapping[str, Any] = {},
+    only: Sequence[str] = (),
+    name: str | None = None,
+    slots: int | None = None,
+    gpus: int | None = None,
+    address: str | None = None,
+) -> "Order":
+    """The options are those of `sweep run`; `overrides` is its `--set`, by dotted key."""
+    from orchestrator.execution.slots import Request
+    from orchestrator.run.order import Order
+
+    flags = {"search.candidates": candidates, "data.folds": folds, "train.epochs": epochs}
+    return Order(
+        studies=[os.fspath(study) for study in studies],
+        overrides=dict(overrides) | {key: each for key, each in flags.items() if each is not None},
+        only=[only] if isinstance(only, str) else only,
+        name=name,
+        seconds=None if time is None else _seconds(time),
+        resources=Request(address, slots, gpus),
+    )
+
+
+def run(
+    *studies: str | os.PathLike[str], observer: "Observer | None" = None, **options: Any
+) -> Results:
+    """Run, resume or extend these studies' sweeps. `options` are those of `make_order`."""
+    runner = _runner(studies, observer, options)
+    workspace = runner.workspace
+    folders = [workspace.folder(name) for name in runner.run() if name not in runner.unavailable]
+    return Results([summary_of(workspace, folder) for folder in folders], runner.unavailable)
+
+
+def forecast(
+    *studies: str | os.PathLike[str], observer: "Observer | None" = None, **options: Any
+) -> "Outlook":
+    """What `run` would do and how long it would take on this machine. Writes no sweep."""
+    from orchestrator.run.outlook import look_ahead
+
+    return look_ahead(_runner(studies, observer, options))
+
+
+def show(name: str) -> list[Summary]:
+    """The workspace's sweep of that name, or all variants of that study, also while they run."""
+    workspace = Workspace.default()
+    return [summary_of(workspace, folder) for folder in workspace.find(name)]
+
+
+def results(name: str) -> "pd.DataFrame":
+    """One row per candidate, each sweep's best first, with a column per searched value."""
+    import pandas as pd
+
+    return pd.DataFrame(
+        {
+            "sweep": sweep.name,
+            **candidate.model_dump(include={"number", "state", "folds", "epochs", "parameters"}),
+            "rung": len(candidate.rung_scores),
+            sweep.metric: candidate.rung_scores[-1] if candidate.rung_scores else None,
+            **candidate.params,
+        }
+        for sweep in show(name)
+        for candidate in sweep.ranked()
+    )
+
+
+def load_winner(name: str) -> "Predictor":
+    """From MLflow, so from any machine that reaches the store."""
+    from orchestrator.tracking.reader import find_winner
+    from trainables.predictor import Predictor
+
+    sweep = find_winner(Location.of(Workspace.default()), name)
+    return Predictor.load(sweep.model_folder)
+
+
+def _runner(studies: Sequence[Any], observer: "Observer | None", options: Any) -> "Runner":
+    from orchestrator.run.observer import Observer
+    from orchestrator.run.runner import Runner
+
+    return Runner(make_order(*studies, **options), Workspace.default(), observer or Observer())
+
+
+def _seconds(time: str | float) -> float:
+    if isinstance(time, str):
+        spans = _DURATION.findall(time.lower())
+        if _DURATION.sub("", time.lower()).strip():
+            raise InputError(f"--time: '{time}' needs a number and a unit, as in 90s, 20m or 1h30m")
+        time = sum(float(number) * _UNITS[unit] for number, unit in spans)
+    if time <= 0:
+        raise InputError("--time must be more than zero")
+    return time

@@ -1,0 +1,23 @@
+from contextlib import ExitStack
+
+import click
+
+
+@click.command("delete")
+@click.argument("name")
+def command(name: str) -> None:
+    """Remove one of your sweeps, with its weights and MLflow runs."""
+    from orchestrator.search.workspace import Workspace
+    from orchestrator.tracking.location import Location
+    from orchestrator.tracking.upkeep import unpublish
+
+    workspace = Workspace.default()
+    folders = workspace.find(name)
+    with ExitStack() as stack:
+        for folder in folders:
+            stack.enter_context(folder.held())
+        for folder in folders:
+            with folder.lock("publish"):
+                unpublish(Location.of(workspace), folder.name, folder.history().about.id)
+                folder.remove()
+            click.echo(f"Deleted {folder.name}")

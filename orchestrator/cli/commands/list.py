@@ -1,0 +1,24 @@
+import click
+
+
+@click.command("list")
+def command() -> None:
+    """List the shipped studies and the workspace's sweeps."""
+    from orchestrator.cli import terminal
+    from orchestrator.search.workspace import Workspace
+    from orchestrator.study.files import read_study, shipped_studies
+    from orchestrator.wording import score_text
+
+    studies = [(name, read_study(file)["description"]) for name, file in shipped_studies().items()]
+    terminal.show(terminal.table(["Shipped study", "What it does"], studies), "")
+
+    workspace, rows = Workspace.default(), []
+    for folder in workspace.folders():
+        history = folder.history()
+        best, metric = history.best(), history.about.metric
+        scores = (best.mean, (best.test or {}).get(metric)) if best else (None, None)
+        cells = ["" if score is None else score_text(metric, score) for score in scores]
+        state = history.state(folder.alive)
+        rows.append([folder.name, state, str(len(history.params)), metric, *cells])
+    header = ["Sweep", "State", "Candidates", "Metric", "Validation", "Test"]
+    terminal.show(terminal.table(header, rows) if rows else f"No sweeps in {workspace.root} yet.")

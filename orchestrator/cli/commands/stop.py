@@ -1,0 +1,23 @@
+import time
+
+import click
+
+_PATIENCE_SECONDS = 30
+
+
+@click.command("stop")
+@click.argument("name")
+def command(name: str) -> None:
+    """Interrupt the command that runs a sweep, as Ctrl-C would."""
+    from orchestrator.search.workspace import Workspace
+    from trainables.errors import SweepError
+
+    running = [folder for folder in Workspace.default().find(name) if folder.alive]
+    until = time.monotonic() + _PATIENCE_SECONDS
+    while alive := [folder for folder in running if folder.alive]:
+        if time.monotonic() > until:
+            raise SweepError(f"'{name}' has been asked to stop, but is still running")
+        for folder in alive:  # again and again, as a driver that is just starting clears it
+            folder.stop_request.touch()
+        time.sleep(0.2)
+    click.echo(f"Stopped {name}. Run it again to resume." if running else f"{name} is not running.")

@@ -1,0 +1,88 @@
+"""A sweep's leaderboard and result."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.cli import terminal
+from orchestrator.search.summary import About, CandidateSummary, Summary
+from orchestrator.wording import duration, params_text, plural, score_text, value_text
+
+ROWS = 10
+_STYLES = {"complete": "green", "pruned": "dim", "diverged": "yellow", "failed": "red"}
+
+
+def leaderboard(
+    about: About, candidates: Sequence[CandidateSummary], doing: Mapping[int, str] = {}
+) -> Table:
+    keys = list(about.study.space.dimensions)
+    rows = []
+    for candidate in candidates:
+        scores = candidate.rung_scores
+        rung = about.rungs[len(scores) - 1]
+        state = doing.get(candidate.number, candidate.state)
+        rows.append(
+            [
+                str(candidate.number),
+                score_text(about.metric, scores[-1]) if scores else "",
+                f"{rung.epochs}×{rung.folds}" if scores else "",
+                *(value_text(candidate.params.get(key, "")) for key in keys),
+                Text(state, _STYLES.get(state, "cyan")),
+            ]
+        )
+    names = [key.partition(".")[2] for key in keys]
+    return terminal.table(["#", about.metric, "ep×folds", *names, "state"], rows)
+
+
+def describe(summary: Summary, rows: int | None = ROWS) -> list[RenderableType]:
+    states = Counter(candidate.state for candidate in summary.candidates)
+    tally = ", ".join(f"{count} {state}" for state, count in states.most_common())
+    epochs = sum(candidate.epochs for candidate in summary.candidates)
+    full = summary.rungs[-1].cost * len(summary.candidates)
+    parts: list[RenderableType] = [
+        Text(f"{summary.name}: {summary.state} after {duration(summary.seconds)}", "bold"),
+        f"{plural(len(summary.candidates), 'candidate')} ({tally or 'none yet'}), "
+        f"trained for {epochs:,} of {full:,} possible epochs",
+        "",
+        leaderboard(summary, summary.ranked()[:rows]),
+        "",
+    ]
+    reasons = Counter(candidate.reason for candidate in summary.candidates if candidate.reason)
+    parts += [f"{plural(n, 'candidate')} stopped: {why[:300]}" for why, n in reasons.most_common(3)]
+    return [*parts, *_winner(summary), ""]
+
+
+def _winner(summary: Summary) -> list[RenderableType]:
+    if (best := summary.best) is None:
+        return []
+    metric, folds = summary.metric, summary.study.data.folds
+    values = f": {params_text(best.params)}" if best.params else ""
+    spread = f" ± {score_text(metric, best.std)} over {folds} folds" if folds > 1 else ""
+    lines: list[RenderableType] = [
+        Text(f"Winner #{best.number}{values}", "bold green"),
+        f"  validation {metric} {score_text(metric, best.mean)}{spread} (this chose the winner)",
+    ]
+    if best.test is not None:
+        names = [name for name in dict.fromkeys((metric, "accuracy", "f1")) if name in best.test]
+        scores = ", ".join(f"{name} {score_text(name, best.test[name])}" for name in names)
+        lines.append(f"  test {scores} on {summary.images.test:,} images")
+    return lines
+
+
+def show_sweeps(
+    sweeps: Sequence[Summary],
+    as_json: bool,
+    unavailable: Mapping[str, str] = {},
+    rows: int | None = ROWS,
+) -> None:
+    if not as_json:
+        terminal.show(*(part for summary in sweeps for part in describe(summary, rows)))
+        return
+    skipped = [
+        {"name": name, "state": "unavailable", "error": why, "candidates": [], "best": None}
+        for name, why in unavailable.items()
+    ]
+    terminal.show_json({"sweeps": [each.model_dump(mode="json") for each in sweeps] + skipped})

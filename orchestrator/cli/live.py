@@ -1,0 +1,72 @@
+"""The live leaderboard of a run in a terminal."""
+
+import heapq
+from collections.abc import Callable
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.cli import terminal
+from orchestrator.cli.leaderboard import ROWS, leaderboard
+from orchestrator.run.observer import Observer, Overview, Status, headline
+from orchestrator.wording import duration
+from trainables.jobs import REFIT
+
+
+def make_observer() -> Observer:
+    console = terminal.console(stderr=True)
+    return LiveObserver(console) if console.is_terminal else Observer()
+
+
+class LiveObserver(Observer):
+    interval = 0.5
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+
+    def note(self, text: str) -> None:
+        self.live.console.print(text, soft_wrap=True)
+
+    def decoding(self, done: int, total: int) -> None:
+        self._draw(_bar(done, total, f"decoding {done:,} of {total:,} images"))
+        if done == total:
+            self.close()
+
+    def progress(self, look: Callable[[], Overview]) -> None:
+        overview = look()
+        elapsed, left = overview.elapsed, overview.seconds_left
+        timing = duration(elapsed) + (f", about {duration(left)} left" if left else "")
+        parts: list[RenderableType] = [Text(headline(status)) for status in overview.sweeps]
+        if len(overview.sweeps) == 1:
+            parts.append(_board(overview.sweeps[0]))
+        self._draw(Group("", *parts, _bar(elapsed, left and elapsed + left, timing)))
+
+    def close(self) -> None:
+        self.live.stop()
+
+    def _draw(self, picture: RenderableType) -> None:
+        self.live.start()
+        self.live.update(picture, refresh=True)
+
+
+def _bar(done: float, total: float | None, text: str) -> Table:
+    line = Table.grid(padding=(0, 1))
+    line.add_row(ProgressBar(total, done, width=30), Text(text))
+    return line
+
+
+def _board(status: Status) -> Table:
+    """The best few, and whichever others are training."""
+    history, climbers = status.history, status.history.ladder.climbers
+    best = [climber.number for climber in heapq.nsmallest(ROWS, climbers, key=lambda c: c.rank)]
+    shown = list(dict.fromkeys([*best, *status.training]))[: 2 * ROWS]
+    doing = {number: "waiting" for number in shown if history.ladder.state(number) == "pruned"}
+    for number, trials in status.training.items():
+        fold, epochs = trials[0]
+        where = "refit" if fold == REFIT else "fold " + ",".join(str(f + 1) for f, _ in trials)
+        doing[number] = f"{where} ep {epochs:.1f}"
+    return leaderboard(history.about, [history.candidate(number) for number in shown], doing)

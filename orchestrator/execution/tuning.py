@@ -1,0 +1,170 @@
+"""The Tune adapter: one Tune trial per job, on workers that are reused."""
+
+import logging
+import os
+import time
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from orchestrator.execution.cluster import Cluster
+from orchestrator.execution.contract import Dispatcher, Slot
+from orchestrator.execution.worker import Parcel, SlotWorker
+from trainables.errors import SweepError
+from trainables.jobs import Failure
+
+_HANG_SECONDS = 120  # without a training step; each retry of a job gets four times as long
+_BROKEN_STARTS = 10
+
+
+class _Over(BaseException):
+    """Leaves Tune's loop without its closing snapshot and analysis, which nothing here reads."""
+
+
+@dataclass
+class _Seat:
+    """A live trial, as last heard from."""
+
+    trial: Trial
+    limit: float
+    heard: float = field(default_factory=time.monotonic)
+    pulses: int | None = None
+    working: bool = False
+
+
+class _Blanks(Searcher):
+    """Keeps one trial alive for each slot."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.wanted = 1
+        self.live: set[str] = set()
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        if len(self.live) >= self.wanted:
+            return None
+        self.live.add(trial_id)
+        return {}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self.live.discard(trial_id)
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+
+class _Forgetful(FIFOScheduler):
+    """Tune keeps every finished trial and scans them all at each step, so drop them."""
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        controller = tune_controller._tune_controller
+        controller._trials[:] = [each for each in controller._trials if not each.is_finished()]
+        for finished in (controller._stopped_trials, controller._trials_to_cache):
+            finished.clear()
+        controller._trial_metadata.clear()
+
+
+class _Switchboard(tune.Callback):
+    """Connects workers to the dispatcher."""
+
+    def __init__(self, dispatcher: Dispatcher, cluster: Cluster, blanks: _Blanks) -> None:
+        self.dispatcher, self.cluster, self.blanks = dispatcher, cluster, blanks
+        self.seats: dict[str, _Seat] = {}
+        self.hang_seconds = float(os.environ.get("SWEEP_HANG_SECONDS", _HANG_SECONDS))
+        self.broken_starts = 0
+        self.error: Exception | None = None  # Tune would wrap it, so it is raised between steps
+
+    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        slots = self.cluster.layout.count(self.cluster.nodes())
+        try:
+            going = self.error is None and self.dispatcher.tick(slots)
+        except Exception as error:
+            self.error, going = error, False
+        if not going:
+            raise _Over
+        self.blanks.wanted = max(min(slots, self.dispatcher.demand()), 1)
+        for seat in self.seats.values():
+            if time.monotonic() - seat.heard > seat.limit:
+                seat.heard = time.monotonic()
+                ray.kill(seat.trial.temporary_state.ray_actor)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **info: Any
+    ) -> None:
+        try:
+            self._receive(trial, result.pop("parcel"))
+        except Exception as error:
+            self.error = error
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self.seats.pop(trial.trial_id, None)
+
+    def on_trial_error(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        seat, cause = self.seats.pop(trial.trial_id, None), trial.get_error()
+        try:
+            if seat is not None and seat.working:
+                lost = Failure("lost", "its worker died or hung", str(cause))
+                self.dispatcher.report(trial.trial_id, [lost], 0)
+            self.broken_starts += seat is None
+            if self.broken_starts > _BROKEN_STARTS + self.blanks.wanted:
+                raise SweepError(f"Ray cannot start a worker:\n{cause}")
+        except Exception as error:
+            self.error = error
+
+    def _receive(self, trial: Trial, parcel: Parcel) -> None:
+        self.broken_starts = 0
+        seat = self.seats.setdefault(trial.trial_id, _Seat(trial, self.hang_seconds))
+        worker, layout = trial.temporary_state.ray_actor, self.cluster.layout
+        if parcel.pulses is None or parcel.pulses != seat.pulses:
+            seat.heard, seat.pulses = time.monotonic(), parcel.pulses
+        if seat.working:
+            if not self.dispatcher.report(trial.trial_id, parcel.messages, parcel.epochs):
+                worker.call_off.remote()
+            return
+        slot = Slot(trial.trial_id, parcel.device, layout.per_gpu or self.blanks.wanted)
+        if (assignment := self.dispatcher.assign(slot)) is not None:
+            seat.working, seat.limit = True, self.hang_seconds * 4**assignment.retries
+            threads = self.cluster.machine.cores if assignment.last else layout.threads
+            # Calls to an actor keep their order, so this arrives before Tune's next step.
+            worker.begin.remote(assignment.job, threads, assignment.neighbours)
+
+
+def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> None:
+    blanks, layout = _Blanks(), cluster.layout
+    switchboard = _Switchboard(dispatcher, cluster, blanks)
+    # Ray counts a GPU in ten-thousandths, and rounding up would leave the last slot out.
+    share = int(10_000 / layout.per_gpu) / 10_000 if layout.per_gpu else 0
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    try:
+        with suppress(_Over), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tune.run(
+                SlotWorker,
+                search_alg=blanks,
+                scheduler=_Forgetful(),
+                callbacks=[switchboard],
+                num_samples=-1,
+                reuse_actors=True,
+                resources_per_trial={"cpu": layout.threads, "gpu": share},
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                storage_path=str(cluster.storage),
+                trial_dirname_creator=lambda trial: trial.trial_id,
+                verbose=0,
+            )
+    finally:
+        for seat in switchboard.seats.values():
+            if (worker := seat.trial.temporary_state.ray_actor) is not None:
+                ray.kill(worker)
+    if switchboard.error is not None:
+        raise switchboard.error

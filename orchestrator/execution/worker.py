@@ -1,0 +1,99 @@
+"""A slot as a Tune Trainable.
+
+A trial starts blank and is given its job once its worker is up, so no job waits on a worker that
+may never come, and a slot with nothing to do stays warm. The job runs in a thread and never waits
+for the driver; each `step` collects what it has sent.
+"""
+
+import importlib
+import queue
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import tune
+
+from trainables.jobs import Ending, Failure, Job, Message
+
+_REPORT_SECONDS = 0.5
+_STANDBY_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A step's result. Tune does not look inside."""
+
+    device: str
+    messages: list[Message]
+    epochs: float
+    pulses: int | None  # rises while the job lives; None without a job
+
+
+class CalledOff(BaseException):
+    """Not an Exception, so that no model's handler can swallow it."""
+
+
+class Line:
+    """The Link between a job's thread and the Trainable."""
+
+    def __init__(self, neighbours: int) -> None:
+        self.neighbours = neighbours
+        self.messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self.ended = threading.Event()
+        self.epochs, self.pulses, self.called_off = 0.0, 0, False
+
+    def send(self, message: Message) -> None:
+        self.messages.put(message)
+
+    def pulse(self, epochs: float) -> None:
+        if self.called_off:
+            raise CalledOff
+        self.epochs, self.pulses = epochs, self.pulses + 1
+
+
+class SlotWorker(tune.Trainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        context = ray.get_runtime_context()
+        self.device = f"{context.get_node_id()}:{ray.get_gpu_ids()}"
+        self.thread = ThreadPoolExecutor(1)
+        self.thread.submit(importlib.import_module, "trainables.perform")
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.line: Line | None = None
+        return True
+
+    def begin(self, job: Job, threads: int, neighbours: int) -> None:
+        self.line = Line(neighbours)
+        self.thread.submit(self._work, job, threads, self.line)
+
+    def call_off(self) -> None:
+        if self.line is not None:
+            self.line.called_off = True
+
+    def step(self) -> dict[str, Any]:
+        if (line := self.line) is None:
+            if self.iteration:
+                time.sleep(_STANDBY_SECONDS)
+            return {"parcel": Parcel(self.device, [], 0, None)}
+        line.ended.wait(_REPORT_SECONDS)
+        messages = [line.messages.get() for _ in range(line.messages.qsize())]
+        ended = bool(messages) and isinstance(messages[-1], Ending)
+        return {"parcel": Parcel(self.device, messages, line.epochs, line.pulses), "done": ended}
+
+    def _work(self, job: Job, threads: int, line: Line) -> None:
+        ending: Ending
+        try:
+            from trainables.perform import perform
+
+            ending = perform(job, line, threads)
+        except CalledOff:
+            ending = Failure("lost", "called off")
+        except BaseException as error:
+            ending = Failure("failed", f"the slot broke: {error}", traceback.format_exc())
+        line.send(ending)
+        line.ended.set()

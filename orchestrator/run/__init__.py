@@ -1,0 +1,1 @@
+"""One `sweep run`: from studies to winners."""

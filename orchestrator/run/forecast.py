@@ -1,0 +1,148 @@
+"""How long a sweep has left, from the pace of its candidates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean
+
+from orchestrator.run.preparing import Prepared
+from orchestrator.search.history import History
+from orchestrator.search.rungs import REDUCTION, Rung
+from orchestrator.search.sampler import Sampler
+from orchestrator.study.space import Params
+from orchestrator.wording import duration
+from trainables.jobs import Pace, Probe
+
+_PROBED = 4  # candidates
+_OVERSHOOT = 1.25  # without barriers, more than a third are promoted: the early ones look good
+_TRIAL_SECONDS = 0.05  # to hand a trial out and build its model
+_EVIDENCE_SECONDS = 3.0
+_RECORD_BYTES = 4e6  # of the ledger, the evidence and MLflow's database
+
+
+def forecast_text(seconds: float, disk: float) -> str:
+    return f"Forecast: about {duration(seconds)}, and {disk / 1e6:,.0f} MB of disk."
+
+
+def overrun_text(seconds: float) -> str:
+    return (
+        f"--time cannot be met: even one candidate takes about {duration(seconds)}, and the run "
+        "will do just that. For less, lower --epochs or --folds, or --set data.limit=N."
+    )
+
+
+def make_probe(prepared: Prepared, accepts: Callable[[Params], bool]) -> Probe:
+    """The first candidate, and a few random ones."""
+    search = prepared.study.search.model_copy(update={"sampler": "random"})
+    sampler = Sampler(prepared.study.space, search, accepts)
+    drawn: list[Params] = []
+    while len(drawn) < _PROBED and (params := sampler.propose(drawn, [])) is not None:
+        drawn.append(params)
+    return Probe(tuple(prepared.trial(params, 0, 1) for params in drawn or [{}]))
+
+
+def expected_at(rungs: list[Rung], candidates: int) -> list[float]:
+    """How many candidates reach each rung."""
+    reach = [candidates * _OVERSHOOT / REDUCTION**rung for rung in range(len(rungs))]
+    finalists = [2] * (len(rungs) - 1) + [1.5]
+    return [min(max(pair), candidates) for pair in zip(reach, finalists, strict=True)]
+
+
+@dataclass(frozen=True)
+class Work:
+    seconds: float = 0  # of slot time, which slots can share
+    tail: float = 0  # at the end, which they cannot
+
+    def wall(self, slots: int) -> float:
+        return self.seconds / max(slots, 1) + self.tail
+
+
+def combine(works: list[Work]) -> Work:
+    """Several sweeps' tails overlap each other's work."""
+    tail = max((work.tail for work in works), default=0)
+    return Work(sum(work.seconds + work.tail for work in works) - tail, tail)
+
+
+class Forecast:
+    def __init__(self, history: History) -> None:
+        self.history, self.ladder = history, history.ladder
+        self.probed: Pace | None = None
+        self._typical: tuple[int, float | None] = (-1, None)
+
+    @property
+    def typical(self) -> float | None:
+        """Seconds per epoch of a candidate yet to come."""
+        if self._typical[0] != self.history.results or self._typical[1] is None:
+            recent = range(len(self.history.params))[-50:]
+            paces = [pace for number in recent if (pace := self._measured(number))]
+            paces += [self.probed.epoch_seconds] * 2 if self.probed else []
+            self._typical = self.history.results, fmean(paces) if paces else None
+        return self._typical[1]
+
+    def whole(self, candidates: int) -> Work | None:
+        """All that is left of a search of so many candidates."""
+        if (pace := self.typical) is None:
+            return None
+        rungs, seconds = self.ladder.rungs, 0.0
+        for rung, count in enumerate(expected_at(rungs, candidates)):
+            added = rungs[rung].cost - (rungs[rung - 1].cost if rung else 0)
+            seconds += max(count - len(self.ladder.ranked[rung]), 0) * (
+                added * pace + _TRIAL_SECONDS
+            )
+        needed = self.needed()
+        return Work(max(seconds + self._setup(), needed.seconds), needed.tail)
+
+    def needed(self, challenger: int | None = None) -> Work:
+        """To end with a winner: the trials in hand, the leader's other folds, and the refit.
+
+        With `challenger` (which may be the next number to propose), also its next rung, and the
+        rest of the way for whichever of the two is slower.
+        """
+        ladder, top = self.ladder, self.ladder.top
+        goals = {n: ladder.climbers[n].rung for n in ladder.climbing if ladder.wants(n)}
+        if challenger is not None:
+            known = challenger < len(ladder.climbers)
+            goals[challenger] = ladder.climbers[challenger].rung + 1 if known else 0
+        seconds = sum(self._to(number, rung) for number, rung in goals.items()) + self._setup()
+        ends = [
+            Work(self._to(n, top) - (self._to(n, goals[n]) if n in goals else 0), self._tail(n))
+            for n in {ladder.leader, challenger}
+            if n is not None
+        ] or [self.shortest()]
+        return Work(seconds + max(end.seconds for end in ends), max(end.tail for end in ends))
+
+    def shortest(self) -> Work:
+        """If the leader alone went on."""
+        number = self.ladder.leader
+        number = len(self.ladder.climbers) if number is None else number
+        return Work(self._to(number, self.ladder.top) + self._setup(), self._tail(number))
+
+    def disk(self, candidates: int) -> float:
+        """Bytes for waiting candidates' checkpoints, and the winner here and in MLflow."""
+        each = self.probed.checkpoint_bytes if self.probed else 0
+        budget = self.history.about.study.search.checkpoint_gb * 1e9
+        return min(candidates * each, budget) + each + _RECORD_BYTES
+
+    def _setup(self) -> float:
+        return self.probed.setup_seconds if self.probed and not self.history.results else 0
+
+    def _measured(self, number: int) -> float | None:
+        if number >= len(self.history.efforts) or not self.history.efforts[number].seconds:
+            return None
+        effort = self.history.efforts[number]
+        return sum(effort.seconds.values()) / effort.epochs.total()
+
+    def _pace(self, number: int) -> float:
+        return self._measured(number) or self.typical or 0
+
+    def _to(self, number: int, rung: int) -> float:
+        known = number < len(self.ladder.climbers)
+        epochs = self.ladder.epochs_to(number, rung) if known else self.ladder.rungs[rung].cost
+        return epochs * self._pace(number)
+
+    def _tail(self, number: int) -> float:
+        """The refit, which sees more images than a fold, and then scoring and the evidence."""
+        if self.history.won is not None and self.history.won["number"] == number:
+            return 0
+        epochs, folds = self.ladder.rungs[-1]
+        refit = epochs * folds / (folds - 1) if folds > 1 else 0
+        return (refit + 0.5) * self._pace(number) + _EVIDENCE_SECONDS

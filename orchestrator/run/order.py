@@ -1,0 +1,40 @@
+"""What one `sweep run` asks for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.execution.slots import Request
+from orchestrator.search.workspace import Workspace
+from orchestrator.study.files import find_study
+from orchestrator.study.loading import Loader, Sweep
+from trainables.errors import InputError, suggestion
+
+
+@dataclass(frozen=True)
+class Order:
+    studies: Sequence[str]
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    only: Sequence[str] = ()
+    name: str | None = None
+    seconds: float | None = None
+    resources: Request = field(default_factory=Request)
+
+    def sweeps(self, workspace: Workspace) -> list[Sweep]:
+        if self.name is not None and len(self.studies) > 1:
+            raise InputError("--name goes with one study at a time")
+        files = [find_study(study) for study in self.studies]
+        loader = Loader(workspace.winner_of, {file.stem: file for file in files})
+        sweeps = [each for file in files for each in loader.load(file, self.name, self.overrides)]
+        names = [sweep.name for sweep in sweeps]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"two of these studies are named '{twice[0]}'. Rename one file.")
+        variants = [sweep.variant for sweep in sweeps if sweep.variant]
+        for wanted in self.only:
+            if wanted not in (*variants, *names):
+                raise InputError(f"--only: no variant '{wanted}'. {suggestion(wanted, variants)}")
+        return [
+            sweep
+            for sweep in sweeps
+            if not (self.only and sweep.variant) or {sweep.variant, sweep.name} & set(self.only)
+        ]

@@ -1,0 +1,166 @@
+"""Gathering what a sweep needs, and checking it against what the workspace remembers."""
+
+import uuid
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator.run.observer import Observer
+from orchestrator.run.resuming import changes, with_stored_defaults
+from orchestrator.search.history import History
+from orchestrator.search.rungs import Rung, make_rungs
+from orchestrator.search.summary import About, DataFacts, Images
+from orchestrator.search.workspace import SweepFolder, Workspace, owner
+from orchestrator.study.loading import Sweep
+from orchestrator.study.resolving import within
+from orchestrator.study.schema import Study
+from orchestrator.study.space import Params
+from trainables import cache, metrics
+from trainables.data.dataset import Dataset
+from trainables.data.loading import load_dataset
+from trainables.data.splits import UNUSED, Split, make_split
+from trainables.errors import InputError
+from trainables.jobs import REFIT, Trial
+
+
+@dataclass(frozen=True)
+class Prepared:
+    sweep: Sweep
+    folder: SweepFolder
+    dataset: Dataset
+    split: Split
+    about: About
+    code: str | None
+    stored: History | None  # None if the sweep starts afresh
+
+    @property
+    def study(self) -> Study:
+        return self.sweep.study
+
+    @property
+    def header(self) -> dict[str, Any]:
+        """The ledger's first event."""
+        extras = {"given": sorted(self.sweep.given), "code": self.code}
+        return self.about.model_dump(mode="json") | extras
+
+    def create(self) -> None:
+        identity = {"ids": self.dataset.ids, "digests": self.dataset.digests}
+        self.folder.create(self.header, {"sides": self.split.sides, **identity})
+
+    def trial(self, params: Params, fold: int, epochs: int, **extra: Any) -> Trial:
+        model, recipe = self.study.candidate(params)
+        refit = fold == REFIT
+        return Trial(
+            images=self.dataset.entry,
+            assets=model.fetch_assets(),
+            model=model,
+            recipe=recipe,
+            mirrorable=self.study.data.mirrorable,
+            metric=self.about.metric,
+            seed=self.study.search.seed,
+            fold=fold,
+            train=self.split.development if refit else self.split.train(fold),
+            validation=np.empty(0, int) if refit else self.split.validation(fold),
+            epochs=epochs,
+            rung_epochs=tuple(rung.epochs for rung in self.about.rungs),
+            **extra,
+        )
+
+
+def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
+    folder = workspace.folder(sweep.name)
+    stored = folder.history() if folder.exists else None
+    if stored is not None and stored.results:
+        sweep = replace(sweep, study=with_stored_defaults(sweep, stored))
+    study = sweep.study
+    with within(sweep.name):
+        code = _fetch_assets(study).get("code")
+        dataset = load_dataset(study.data, observer.decoding)
+        metric = _metric(study, dataset)
+
+        if stored is not None:
+            changed = changes(stored, sweep, dataset.fingerprint, code)
+            if changed and stored.results:
+                raise InputError(
+                    "a sweep of this name exists, and its results would not be comparable:\n"
+                    + "".join(f"  {change}\n" for change in changed)
+                    + "Give the new one another name with --name, or remove the old one with "
+                    "`sweep delete`."
+                )
+            failures = any(climber.failure for climber in stored.ladder.climbers)
+            if stored.results or not (changed or failures):
+                split = Split(folder.split()["sides"], tuple(stored.about.data.notes))
+                return Prepared(sweep, folder, dataset, split, stored.about, code, stored)
+
+        split = make_split(dataset, study.data, _earlier_sides(study, dataset, workspace))
+    about = About(
+        id=uuid.uuid4().hex,
+        name=sweep.name,
+        owner=owner(),
+        metric=metric,
+        images=Images(train=len(split.development), test=len(split.test)),
+        classes=list(dataset.classes),
+        data=_facts(study, dataset, split),
+        origin=study.candidate({})[0].origin,
+        study=study,
+        rungs=_rungs(study),
+    )
+    return Prepared(sweep, folder, dataset, split, about, code, None)
+
+
+def _fetch_assets(study: Study) -> dict[str, str]:
+    """Of every choice of model, so that missing weights are known before any training."""
+    for key, dimension in study.space.dimensions.items():
+        for choice in getattr(dimension, "choices", ()) if key.startswith("model.") else ():
+            study.candidate({key: choice})[0].fetch_assets()
+    return study.candidate({})[0].fetch_assets()
+
+
+def _metric(study: Study, dataset: Dataset) -> str:
+    metric = study.search.metric or ("auc" if dataset.multilabel else "accuracy")
+    if metric not in metrics.applicable(len(dataset.classes), dataset.multilabel):
+        raise InputError(
+            f"search.metric: {metric} needs more than 5 classes and one label an image"
+        )
+    return metric
+
+
+def _rungs(study: Study) -> list[Rung]:
+    if study.space.size == 1 or not study.search.early_stopping:
+        return [Rung(study.epochs, study.data.folds)]
+    return make_rungs(study.epochs, study.data.folds, study.search.min_epochs)
+
+
+def _facts(study: Study, dataset: Dataset, split: Split) -> DataFacts:
+    name, test = study.data.name or Path(study.data.path or "").name, split.test
+    return DataFacts(
+        name=name,
+        fingerprint=dataset.fingerprint,
+        test_fingerprint=cache.key(name, dataset.ids[test].tolist(), dataset.labels[test].tolist()),
+        multilabel=dataset.multilabel,
+        validation_images=len(split.validation(0)),
+        notes=list(split.notes),
+    )
+
+
+def _earlier_sides(study: Study, dataset: Dataset, workspace: Workspace) -> np.ndarray | None:
+    """Where the sweep named by `from` had these images, so that its search taints no test."""
+    if study.inherited is None or study.data.path is None:
+        return None
+    parent = workspace.folder(study.inherited.name)
+    if not parent.exists:
+        return None
+    earlier = parent.split()
+    sides = np.full(len(dataset.ids), UNUSED)
+    # Pixels identify an image that was renamed; its name identifies one decoded at another size.
+    same_source = parent.history().about.data.name == Path(study.data.path).name
+    for key in ("ids", "digests") if same_source else ("digests",):
+        order = np.argsort(earlier["sides"], kind="stable")  # of twins, a trained one counts
+        known = dict(
+            zip(earlier[key][order].tolist(), earlier["sides"][order].tolist(), strict=True)
+        )
+        found = np.array([known.get(each, UNUSED) for each in getattr(dataset, key).tolist()])
+        sides = np.where(found == UNUSED, sides, found)
+    return sides

@@ -1,0 +1,51 @@
+"""Whether a study still describes the sweep that was stored under its name."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from orchestrator.search.history import History
+from orchestrator.study.loading import Sweep
+from orchestrator.study.merging import SECTIONS
+from orchestrator.study.schema import Study
+
+# Budgets may change, and files are compared by their content, wherever they lie.
+_FREE = ("search.candidates", "search.checkpoint_gb", "data.path", "data.share_pictures")
+
+
+def flatten(study: Study) -> dict[str, Any]:
+    document = study.model_dump(mode="json")
+    return {f"{s}.{key}": value for s in SECTIONS for key, value in document[s].items()}
+
+
+def with_stored_defaults(sweep: Sweep, stored: History) -> Study:
+    """Keys that were and are left to their defaults keep the values that those had then."""
+    document = sweep.study.model_dump(mode="json")
+    for dotted, value in flatten(stored.about.study).items():
+        section, key = dotted.split(".", 1)
+        if key in document[section] and dotted not in sweep.given | stored.given:
+            document[section][key] = value
+    return Study.model_validate(document)
+
+
+def changes(stored: History, sweep: Sweep, fingerprint: str, code: str | None) -> list[str]:
+    before, now = _comparable(stored.about.study), _comparable(sweep.study)
+    # A key that is new and left to its default came with a later version, and changes nothing.
+    keys = [key for key in before | now if key in before or key in sweep.given]
+    changed = [
+        f"{key}: was {json.dumps(before.get(key))}, is now {json.dumps(now.get(key))}"
+        for key in keys
+        if key not in _FREE and before.get(key) != now.get(key)
+    ]
+    if fingerprint != stored.about.data.fingerprint:
+        changed.append("data: the images, their labels, groups or own split have changed")
+    if code != stored.code:
+        changed.append("model: its code has changed")
+    return changed
+
+
+def _comparable(study: Study) -> dict[str, Any]:
+    values = flatten(study)
+    if ".py:" in values["model.name"]:
+        values["model.name"] = Path(values["model.name"]).name
+    return values

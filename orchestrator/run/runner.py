@@ -1,0 +1,146 @@
+"""Running a command's sweeps. Starting, resuming and extending are one path."""
+
+import errno
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from orchestrator.execution.cluster import Cluster, open_cluster, run_slots
+from orchestrator.run.budget import Deadline, candidate_budget, is_spent
+from orchestrator.run.dispatching import SweepDispatcher, most_trials
+from orchestrator.run.driver import Driver
+from orchestrator.run.environment import describe_environment
+from orchestrator.run.interrupts import Interrupts
+from orchestrator.run.observer import Observer
+from orchestrator.run.order import Order
+from orchestrator.run.preparing import Prepared, prepare
+from orchestrator.search.workspace import Workspace
+from orchestrator.study.loading import Sweep
+from orchestrator.tracking.courier import Courier
+from orchestrator.wording import plural
+from trainables.errors import SweepError, UnavailableError
+
+
+class Runner:
+    def __init__(self, order: Order, workspace: Workspace, observer: Observer) -> None:
+        self.order, self.workspace, self.observer = order, workspace, observer
+        self.ends = None if order.seconds is None else time.monotonic() + order.seconds
+        self.unavailable: dict[str, str] = {}  # sweep -> why
+        self.interrupts = Interrupts()
+        self.cluster: Cluster | None = None
+
+    def run(self) -> list[str]:
+        """The names of the sweeps, including those in `unavailable`."""
+        with self.interrupts.handled(), _disk_errors(self.workspace), ExitStack() as stack:
+            sweeps = self.order.sweeps(self.workspace)
+            for sweep in sweeps:
+                stack.enter_context(self.workspace.folder(sweep.name).held())
+            waiting = self.prepare(sweeps)
+            courier = stack.enter_context(Courier(self.workspace, self.observer.note))
+            while waiting:
+                # A study that takes another's winning values waits for that sweep to finish.
+                names = {each.sweep.name for each in waiting if not self._spent(each)}
+                later = [each.sweep.name for each in waiting if _parent(each) in names]
+                stage = [each for each in waiting if each.sweep.name not in later]
+                self._run_stage(stage or waiting, waiting, courier, stack)
+                again = self.order.sweeps(self.workspace) if stage and later else []
+                waiting = self.prepare([sweep for sweep in again if sweep.name in later])
+        return [sweep.name for sweep in sweeps]
+
+    def prepare(self, sweeps: list[Sweep]) -> list[Prepared]:
+        ready = []
+        for sweep in sweeps:
+            try:
+                ready.append(prepare(sweep, self.workspace, self.observer))
+            except UnavailableError as error:
+                self.unavailable[sweep.name] = str(error)
+                self.observer.note(f"{sweep.name} cannot run: {error}")
+        return ready
+
+    def demand(self, sweeps: list[Prepared]) -> int:
+        budgets = [candidate_budget(each, self.order.seconds) for each in sweeps]
+        return sum(map(most_trials, budgets, [each.study.data.folds for each in sweeps]))
+
+    def _spent(self, prepared: Prepared) -> bool:
+        return is_spent(prepared, self.order.seconds)
+
+    def _run_stage(
+        self, stage: list[Prepared], waiting: list[Prepared], courier: Courier, stack: ExitStack
+    ) -> None:
+        for prepared in filter(self._spent, stage):
+            courier.follow(prepared.folder)
+        if not (stage := [each for each in stage if not self._spent(each)]):
+            return
+        waiting = [each for each in waiting if not self._spent(each)]
+        courier.check_access()
+        for prepared in stage:
+            self.observer.note(introduce(prepared, candidate_budget(prepared, self.order.seconds)))
+        self.interrupts.defer()
+        if self.cluster is None:
+            opening = open_cluster(self.order.resources, self.demand(waiting))
+            self.cluster = stack.enter_context(opening)
+        slots = self.cluster.layout.describe(self.cluster.nodes())
+        self.observer.note(f"Training on {slots}.")
+
+        now = time.monotonic()
+        ends = self.ends and now + (self.ends - now) * len(stage) / len(waiting)
+        deadline = Deadline(ends)
+        with ExitStack() as ending:
+            drivers = [ending.enter_context(self._driving(each, deadline, slots)) for each in stage]
+            dispatcher = SweepDispatcher(drivers, deadline, self.observer, self.interrupts)
+            for prepared in stage:
+                courier.follow(prepared.folder)
+            run_slots(dispatcher, self.cluster)
+
+    @contextmanager
+    def _driving(self, prepared: Prepared, deadline: Deadline, slots: str) -> Iterator[Driver]:
+        candidates = candidate_budget(prepared, self.order.seconds)
+        driver = Driver(prepared, candidates, deadline)
+        prepared.folder.stop_request.unlink(missing_ok=True)
+        budget = {"candidates": candidates, "seconds": self.order.seconds}
+        driver.log("started", environment=describe_environment(slots), **budget)
+        try:
+            yield driver
+        finally:
+            with suppress(sqlite3.OperationalError):  # on a full disk; no end also means this
+                driver.end("interrupted")
+            driver.ledger.close()
+
+
+def introduce(prepared: Prepared, candidates: int | None) -> str:
+    about, stored = prepared.about, prepared.stored
+    count = plural(candidates, "candidate") if candidates else "as many candidates as time allows"
+    lines = [
+        f"{about.name}: {count} on {about.images.train:,} images of {len(about.classes)} classes, "
+        f"with {about.images.test:,} more held out for the test",
+        f"  rungs: {', '.join(map(str, about.rungs))}",
+        *(f"  {note}" for note in about.data.notes),
+    ]
+    if stored is not None and stored.params:
+        lines.append(f"  continuing from {plural(len(stored.params), 'candidate')}")
+    if (inherited := about.study.inherited) is not None:
+        lines.append(f"  values: the {inherited.values} of {inherited.name}")
+    return "\n".join(lines)
+
+
+def _parent(prepared: Prepared) -> str | None:
+    inherited = prepared.study.inherited
+    return inherited.name if inherited else None
+
+
+@contextmanager
+def _disk_errors(workspace: Workspace) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        if isinstance(error, OSError) and error.errno not in _WRITE_ERRORS:
+            raise
+        place = getattr(error, "filename", None) or workspace.root
+        raise SweepError(
+            f"cannot write to {place}: {getattr(error, 'strerror', error)}. Nothing finished is "
+            "lost. If the disk is full, free some space; then the same command resumes."
+        ) from error
+
+
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)

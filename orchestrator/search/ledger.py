@@ -1,0 +1,61 @@
+"""The append-only record of one sweep, which is the truth about it."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trainables.errors import InputError
+
+FORMAT = 1
+
+
+class Event(NamedTuple):
+    id: int
+    time: float
+    kind: str
+    data: dict[str, Any]
+
+
+class Ledger:
+    """Only the driver appends. Readers never block it."""
+
+    def __init__(self, file: Path) -> None:
+        self._database = sqlite3.connect(file, isolation_level=None, timeout=30)
+        self._database.execute("PRAGMA synchronous = NORMAL")
+        (version,) = self._database.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT:
+            raise InputError(f"{file} was written by a newer version of sweep. Upgrade to open it.")
+
+    @classmethod
+    def create(cls, file: Path, header: dict[str, Any]) -> None:
+        ledger = cls(file)
+        ledger._database.executescript(
+            f"PRAGMA user_version = {FORMAT}; PRAGMA journal_mode = WAL;"
+            "CREATE TABLE events (id INTEGER PRIMARY KEY, time REAL, kind TEXT, data TEXT);"
+        )
+        ledger.append("created", header)
+        ledger.close()
+
+    def append(self, kind: str, data: dict[str, Any]) -> Event:
+        now = time.time()
+        cursor = self._database.execute(
+            "INSERT INTO events (time, kind, data) VALUES (?, ?, ?)", (now, kind, json.dumps(data))
+        )
+        return Event(cursor.lastrowid or 0, now, kind, data)
+
+    def events(self, after: int = 0, limit: int = -1) -> Iterator[Event]:
+        return self._select("id > ? ORDER BY id LIMIT ?", after, limit)
+
+    def epochs_of(self, number: int) -> Iterator[Event]:
+        return self._select("kind = 'epoch' AND json_extract(data, '$.number') = ?", number)
+
+    def _select(self, clause: str, *values: int) -> Iterator[Event]:
+        query = f"SELECT id, time, kind, data FROM events WHERE {clause}"
+        for number, at, kind, data in self._database.execute(query, values):
+            yield Event(number, at, kind, json.loads(data))
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,91 @@
+"""A sweep as `show --json` prints it and as MLflow's `summary.json` keeps it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from orchestrator.search.ladder import State
+from orchestrator.search.rungs import Rung
+from orchestrator.study.schema import Study
+from trainables.metrics import merit
+from trainables.models.options import Origin
+
+SweepState = Literal["running", "finished", "interrupted", "failed"]
+
+
+class Images(BaseModel):
+    train: int  # all that are not test images
+    test: int
+
+
+class DataFacts(BaseModel):
+    name: str
+    fingerprint: str
+    test_fingerprint: str  # equal for sweeps that are tested on the same images
+    multilabel: bool
+    validation_images: int  # in the first fold
+    notes: list[str]
+
+
+class About(BaseModel):
+    """What is settled when a sweep is created."""
+
+    id: str
+    name: str
+    owner: str
+    metric: str
+    images: Images
+    classes: list[str]
+    data: DataFacts
+    origin: Origin
+    study: Study
+    rungs: list[Rung]
+
+
+class CandidateSummary(BaseModel):
+    number: int
+    params: dict[str, Any]
+    state: State
+    folds: list[float]  # the finished folds' scores
+    epochs: int  # trained over all folds, without the refit
+    rung_scores: list[float]  # at each rung that it completed
+    rung_seconds: list[float]  # the sweep's running time when it did
+    loss: float | None  # at the last of them
+    seconds: float  # of slot time
+    parameters: int | None
+    reason: str | None  # why it failed or diverged
+
+
+class Best(BaseModel):
+    number: int
+    params: dict[str, Any]
+    mean: float
+    std: float  # over folds, with n − 1 degrees of freedom; 0 for one split
+    test: dict[str, float] | None
+    model_uri: str | None = None  # None until MLflow has it
+    looks: int  # how often this sweep has read the test set
+    parameters: int
+    training_images: int  # of the final model
+    training_seconds: float
+    shared_device: bool  # whether other trials ran on its device meanwhile
+    latency_ms: float
+    device: str
+
+
+class Summary(About):
+    state: SweepState
+    error: str | None
+    seconds: float  # running time over all starts
+    environment: dict[str, str]  # versions and hardware at the latest start
+    candidates: list[CandidateSummary]
+    best: Best | None
+
+    def ranked(self) -> list[CandidateSummary]:
+        """Best first, by (rung, score)."""
+
+        def rank(candidate: CandidateSummary) -> tuple[float, ...]:
+            scores = candidate.rung_scores
+            score = round(merit(self.metric, scores[-1]), 12) if scores else 0
+            return -len(scores), -score, candidate.loss or 0, candidate.number
+
+        return sorted(self.candidates, key=rank)

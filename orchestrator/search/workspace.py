@@ -1,0 +1,145 @@
+"""The folder that holds sweeps, their weights and the default MLflow store."""
+
+import getpass
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from orchestrator.search.history import History
+from orchestrator.search.ledger import Ledger
+from trainables.errors import InputError, suggestion
+
+_VARIANT = "%2F"  # stands for the slash in a folder's name
+
+
+def owner() -> str:
+    return os.environ.get("SWEEP_OWNER") or getpass.getuser()
+
+
+def write_whole(file: Path, content: bytes) -> None:
+    """A reader, or a run after a crash, finds the old content or the new, never a part."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f"{file.name}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    name: str
+    path: Path
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "ledger.db").exists()
+
+    def ledger(self) -> Ledger:
+        return Ledger(self.path / "ledger.db")
+
+    def history(self) -> History:
+        with closing(self.ledger()) as ledger:
+            return History.replay(ledger)
+
+    def split(self) -> dict[str, np.ndarray]:
+        """Each image's `sides`, with the `ids` and `digests` that identify it."""
+        with np.load(self.path / "split.npz") as arrays:
+            return dict(arrays)
+
+    def winner(self, number: int) -> Path:
+        return self.path / f"winner-{number}"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.path / "stop"
+
+    def create(self, header: dict[str, Any], split: dict[str, np.ndarray]) -> None:
+        self.remove()
+        partial = self._beside(f"partial-{uuid.uuid4().hex[:8]}")
+        try:
+            partial.mkdir(parents=True)
+            np.savez_compressed(partial / "split.npz", allow_pickle=False, **split)
+            Ledger.create(partial / "ledger.db", header)
+            self.path.parent.mkdir(exist_ok=True)
+            partial.rename(self.path)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def remove(self) -> None:
+        (self.path / "ledger.db").unlink(missing_ok=True)  # first: without it there is no sweep
+        if self.path.exists():
+            shutil.rmtree(self.path)
+
+    def lock(self, purpose: str) -> FileLock:
+        return FileLock(self._beside(f"{purpose}.lock"))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Be this sweep's only driver. The lock goes with the process, however that ends."""
+        lock = self.lock("run")
+        try:
+            lock.acquire(timeout=0.3)  # long enough to outlast a reader's glance
+        except Timeout:
+            raise InputError(
+                f"the sweep '{self.name}' is already running. Watch it with `sweep show`, "
+                "or end it with `sweep stop`."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @property
+    def alive(self) -> bool:
+        try:
+            with self.lock("run").acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    def _beside(self, ending: str) -> Path:
+        return self.path.parent.with_name("locks") / f"{self.path.name}.{ending}"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def default(cls) -> "Workspace":
+        return cls(Path(os.environ.get("SWEEP_HOME") or "sweeps").expanduser().resolve())
+
+    def folder(self, name: str) -> SweepFolder:
+        escaped = name.replace("%", "%25").replace("/", _VARIANT)
+        return SweepFolder(name, self.root / "sweeps" / escaped)
+
+    def folders(self) -> list[SweepFolder]:
+        paths = sorted(file.parent for file in self.root.glob("sweeps/*/ledger.db"))
+        return [self.folder(p.name.replace(_VARIANT, "/").replace("%25", "%")) for p in paths]
+
+    def find(self, name: str) -> list[SweepFolder]:
+        """The sweep of that name, or all variants of that study."""
+        folders = self.folders()
+        found = [each for each in folders if name in (each.name, each.name.partition("/")[0])]
+        if not found:
+            hint = suggestion(name, [each.name for each in folders]) or "It has no sweeps yet."
+            raise InputError(f"the workspace {self.root} has no sweep '{name}'. {hint}")
+        return found
+
+    def winner_of(self, name: str) -> dict[str, Any] | None:
+        """A finished sweep's `model` and `train` sections at its winning values."""
+        folder = self.folder(name)
+        history = folder.history() if folder.exists else None
+        if history is None or history.won is None:
+            return None
+        return history.about.study.fixed_at(history.params[history.won["number"]])

@@ -1,0 +1,1 @@
+"""Studies: the schema, loading, overrides and variants."""

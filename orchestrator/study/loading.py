@@ -1,0 +1,103 @@
+"""From a study's name or file to its sweeps."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.study.files import Document, find_study, read_study
+from orchestrator.study.merging import SECTIONS, anchored, merge, override_layer
+from orchestrator.study.resolving import resolve, within
+from orchestrator.study.schema import Study, StudyFile, Variant
+from trainables.errors import InputError, suggestion
+
+MAX_NAME_BYTES = 80
+
+# A sweep's name -> its winner's `model` and `train` sections, or None without a winner.
+WinnerLookup = Callable[[str], Document | None]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One search: a study, or one variant of it."""
+
+    name: str
+    study: Study
+    given: frozenset[str]  # the dotted keys that were spelt out rather than left to a default
+
+    @property
+    def variant(self) -> str | None:
+        return self.name.partition("/")[2] or None
+
+
+@dataclass(frozen=True)
+class Loader:
+    winner_of: WinnerLookup = lambda name: None
+    beside: Mapping[str, Path] = field(default_factory=dict)  # the command's other studies
+
+    def load(
+        self, file: Path, name: str | None = None, overrides: Mapping[str, Any] = {}
+    ) -> list[Sweep]:
+        name = _checked(file.stem if name is None else name)
+        with within(str(file)):
+            base, variants = _read(file)
+            sweeps = []
+            for variant, layer in variants.items():
+                with within("" if variant is None else f"variant {variant}"):
+                    full = name if variant is None else f"{name}/{_checked(variant)}"
+                    document = self._document(file, [base, layer], ())
+                    flags = override_layer(document, dict(overrides))
+                    with within("--set"):
+                        Variant.model_validate(flags)
+                    document = self._lay(document, anchored(flags, Path()), file, ())
+                    given = {f"{s}.{key}" for s in SECTIONS for key in document.get(s, {})}
+                    sweeps.append(Sweep(full, resolve(document), frozenset(given)))
+            return sweeps
+
+    def _document(self, file: Path, layers: list[Document], trail: tuple[str, ...]) -> Document:
+        document: Document = {}
+        for layer in layers:
+            document = self._lay(document, layer, file, trail)
+        return document
+
+    def _lay(self, base: Document, layer: Document, file: Path, trail: tuple[str, ...]) -> Document:
+        layer = dict(layer)
+        if (parent := layer.pop("from", None)) is not None:
+            with within(f"from: {parent}"):
+                base = base | self._inherit(parent, file, trail)
+        return merge(base, layer)
+
+    def _inherit(self, parent: str, file: Path, trail: tuple[str, ...]) -> Document:
+        if parent in trail:
+            raise InputError("these studies take their values from each other in a circle")
+        is_file = parent.endswith((".yaml", ".yml"))
+        name = Path(parent).stem if is_file else parent
+        if (sections := self.winner_of(name)) is not None:
+            return sections | {"inherited": {"name": name, "values": "winner"}}
+
+        study, _, variant = (parent, "", "") if is_file else parent.partition("/")
+        other = self.beside.get(study) or find_study(study, file.parent)
+        base, variants = _read(other)
+        if (variant or None) not in variants:
+            names = [f"{study}/{each}" for each in variants if each] or [study]
+            raise InputError(f"name one sweep of that study. {suggestion(parent, names)}")
+        document = self._document(other, [base, variants[variant or None]], (*trail, parent))
+        return resolve(document).fixed_at({}) | {"inherited": {"name": name, "values": "defaults"}}
+
+
+def _read(file: Path) -> tuple[Document, dict[str | None, Document]]:
+    """The file's common part, and each variant's; without variants, one nameless and empty."""
+    document = read_study(file)
+    with within(""):
+        StudyFile.model_validate(document)
+    variants = document.pop("variants", None) or {None: {}}
+    layers = {name: anchored(layer or {}, file.parent) for name, layer in variants.items()}
+    return anchored(document, file.parent), layers
+
+
+def _checked(name: str) -> str:
+    if not name.strip(". ") or "/" in name or not name.isprintable():
+        raise InputError(f"{name!r} cannot be a name: use printable characters, and no slash")
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise InputError(f"the name '{name}' is longer than {MAX_NAME_BYTES} bytes")
+    return name

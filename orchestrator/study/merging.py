@@ -1,0 +1,76 @@
+"""Laying a variant or a command-line override over a study."""
+
+import copy
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from orchestrator.study.files import Document, parse_yaml
+from orchestrator.study.resolving import within
+from trainables.errors import InputError
+
+SECTIONS = ("data", "model", "train", "search")
+_SPLIT_KEYS = ("test", "folds", "validation", "limit", "seed")
+
+
+def anchored(layer: Document, folder: Path) -> Document:
+    """Without empty sections, and with paths that no longer depend on the current folder."""
+    layer = {key: copy.copy(value) for key, value in layer.items() if value is not None}
+    if isinstance(layer.get("model"), str):
+        layer["model"] = {"name": layer["model"]}
+    if isinstance(path := layer.get("data", {}).get("path"), str | int):
+        layer["data"]["path"] = _absolute(str(path), folder)
+    if isinstance(name := layer.get("model", {}).get("name"), str) and ".py:" in name:
+        file, function = name.rsplit(":", 1)
+        layer["model"]["name"] = f"{_absolute(file, folder)}:{function}"
+    return layer
+
+
+def _absolute(path: str, folder: Path) -> str:
+    return str((folder / Path(path.replace("\\", "/")).expanduser()).resolve())
+
+
+def merge(base: Document, layer: Document) -> Document:
+    """Key by key within each section, so a range is replaced whole."""
+    below = {section: base.get(section, {}) for section in SECTIONS}
+    if _names_another(below["model"], layer.get("model", {}), ("name",)):
+        below["model"] = {}
+    if _names_another(below["data"], layer.get("data", {}), ("name", "path")):
+        below["data"] = {key: value for key, value in below["data"].items() if key in _SPLIT_KEYS}
+    sections = {section: below[section] | layer.get(section, {}) for section in SECTIONS}
+    return base | layer | {section: values for section, values in sections.items() if values}
+
+
+def _names_another(below: Document, above: Document, keys: tuple[str, ...]) -> bool:
+    named = any(key in below for key in keys)
+    return named and any(key in above and above[key] != below.get(key) for key in keys)
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """From `--set`'s `key=value` words, whose values are YAML."""
+    overrides = {}
+    for assignment in assignments:
+        with within(f"--set {assignment}"):
+            key, equals, value = assignment.partition("=")
+            if not equals:
+                raise InputError("write it as key=value, such as data.limit=2000")
+            overrides[key.strip()] = parse_yaml(value)
+    return overrides
+
+
+def override_layer(document: Document, overrides: dict[str, Any]) -> Document:
+    """From dotted keys: `train.lr` replaces a value or range, `train.lr.high` one end of it."""
+    layer: Document = {}
+    for dotted, value in overrides.items():
+        section, *keys = dotted.split(".")
+        if not keys:
+            layer[section] = value
+            continue
+        values = layer.setdefault(section, {})
+        if not isinstance(values, dict):
+            raise InputError(f"{dotted}: `{section}` is also set as a whole")
+        if len(keys) > 1:
+            whole = values.get(keys[0], document.get(section, {}).get(keys[0]))
+            value = (whole if isinstance(whole, dict) else {}) | {".".join(keys[1:]): value}
+        values[keys[0]] = value
+    return layer

@@ -1,0 +1,82 @@
+"""The driver's handle on the process that publishes its sweeps.
+
+In a process of its own, MLflow neither holds the driver's interpreter lock nor blocks it on a
+server that is down.
+"""
+
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from types import TracebackType
+from typing import Self
+
+from orchestrator.search.workspace import SweepFolder, Workspace
+from orchestrator.tracking.location import Location, Receipt
+
+_INTERRUPTED_SECONDS = 6
+
+
+class Courier:
+    def __init__(self, workspace: Workspace, note: Callable[[str], None]) -> None:
+        self.location, self.note = Location.of(workspace), note
+        self.process: subprocess.Popen[str] | None = None
+        self.relay = threading.Thread(target=self._relay, daemon=True)
+
+    def check_access(self) -> None:
+        """Refused credentials are an error; a server that is down is not."""
+        if self.location.named:
+            from orchestrator.tracking.store import UnreachableError, connect, explained
+
+            with suppress(UnreachableError), explained(self.location):
+                connect(self.location).get_experiment_by_name("Default")
+
+    def follow(self, folder: SweepFolder) -> None:
+        history = folder.history()
+        if history.ended and Receipt.read(self.location, folder).event == history.last.id:
+            return
+        if self.process is None:
+            module, root = "orchestrator.tracking.following", self.location.workspace.root
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, root],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,  # so that Ctrl-C leaves it to close the runs
+            )
+            self.relay.start()
+        self._say({"follow": folder.name})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self.process is None or self.process.stdin is None:
+            return
+        if error is not None:
+            self._say({"hurry": True})
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
+        try:
+            self.process.wait(None if error is None else _INTERRUPTED_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.note("MLflow is behind. `sweep sync` brings it up to date.")
+        finally:
+            self.process.kill()
+            self.process.wait()
+            self.relay.join()
+
+    def _say(self, message: dict[str, object]) -> None:
+        assert self.process is not None and self.process.stdin is not None
+        with suppress(BrokenPipeError):
+            print(json.dumps(message), file=self.process.stdin, flush=True)
+
+    def _relay(self) -> None:
+        assert self.process is not None and self.process.stdout is not None
+        with self.process.stdout as lines:
+            for line in lines:
+                self.note(line.rstrip())

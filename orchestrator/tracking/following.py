@@ -1,0 +1,94 @@
+"""The publishing process. It follows ledgers until the driver closes its input, or dies."""
+
+import json
+import sys
+import threading
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import BaseFileLock
+
+from orchestrator.search.workspace import Workspace
+from orchestrator.tracking.location import Location
+from orchestrator.tracking.publisher import Publisher
+from orchestrator.tracking.store import connect, explained
+from trainables.errors import SweepError
+
+_ROUND_SECONDS = 3  # longer rounds mean fewer, larger writes
+_HURRIED_SECONDS = 2
+
+
+class Follower:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.names: list[str] = []
+        self.publishers: dict[str, Publisher] = {}
+        self.done: set[str] = set()
+        self.locks: dict[str, BaseFileLock] = {}
+        self.closed = threading.Event()
+        self.give_up_at = float("inf")
+
+    def listen(self) -> None:
+        for line in sys.stdin:
+            message = json.loads(line)
+            if "follow" in message:
+                self.names.append(message["follow"])
+            else:
+                self.give_up_at = time.monotonic() + _HURRIED_SECONDS
+        self.closed.set()
+
+    def run(self) -> None:
+        failing = False
+        while True:
+            last = self.closed.is_set()
+            try:
+                with explained(self.location):
+                    for name in [name for name in self.names if name not in self.done]:
+                        self._catch_up(name, alive=not last)
+                if failing:
+                    _tell("MLflow is back, and has caught up.")
+                failing = False
+            except SweepError as error:
+                self.publishers.clear()
+                if last:
+                    _tell(f"{error}\nThe workspace has everything. Send it with `sweep sync`.")
+                elif not failing:
+                    _tell(f"{error}\nTraining goes on, and MLflow will catch up when it returns.")
+                failing = True
+            if last:
+                return
+            self.closed.wait(_ROUND_SECONDS)
+
+    def _catch_up(self, name: str, alive: bool) -> None:
+        folder = self.location.workspace.folder(name)
+        if name not in self.publishers:
+            self._hold(name)
+            self.publishers[name] = Publisher(connect(self.location), self.location, folder)
+        publisher = self.publishers[name]
+        while not publisher.publish(alive):
+            if time.monotonic() > self.give_up_at:
+                publisher.abandon()
+                _tell("MLflow is behind. `sweep sync` brings it up to date.")
+                return
+        if publisher.history.ended is not None:
+            self.done.add(name)
+
+    def _hold(self, name: str) -> None:
+        """Until this process ends. The publisher of a killed run may still be closing its runs."""
+        if name not in self.locks:
+            self.locks[name] = self.location.workspace.folder(name).lock("publish")
+            self.locks[name].acquire()
+
+
+def _tell(text: str) -> None:
+    with suppress(BrokenPipeError):
+        print(text, flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    follower = Follower(Location.of(Workspace(Path(sys.argv[1]))))
+    threading.Thread(target=follower.listen, daemon=True).start()
+    follower.run()

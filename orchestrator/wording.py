@@ -1,0 +1,33 @@
+"""How scores, times and values are written for people."""
+
+from typing import Any
+
+
+def score_text(metric: str, value: float) -> str:
+    if metric in ("loss", "auc", "average_precision"):
+        return f"{value:.4f}"
+    return f"{value:.2%}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours / 24:.1f} days"
+    if hours:
+        return f"{hours}h {minutes:02d}m"
+    return f"{minutes}m {rest:02d}s" if minutes else f"{rest}s"
+
+
+def value_text(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def params_text(params: dict[str, Any]) -> str:
+    return ", ".join(f"{key.partition('.')[2]}={value_text(each)}" for key, each in params.items())
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

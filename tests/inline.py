@@ -1,0 +1,62 @@
+"""Slots that run in the test's own process: the real dispatcher and loop, without Ray's start."""
+
+import itertools
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrator.execution.cluster import Cluster
+from orchestrator.execution.contract import Slot
+from orchestrator.execution.slots import Layout, Node
+from orchestrator.tracking.location import Location
+from orchestrator.tracking.upkeep import sync
+from trainables.jobs import Recorder
+
+
+@contextmanager
+def open_cluster(request, demand):
+    yield Cluster(Layout(1, 0, 1), Node(1), Path())
+
+
+def run_slots(dispatcher, cluster, jobs=None):
+    """`jobs` collects what was handed out."""
+    from trainables.perform import perform
+
+    for number in itertools.count():
+        if not dispatcher.tick(1):
+            return
+        if (assignment := dispatcher.assign(Slot(str(number), "here", 1))) is not None:
+            if jobs is not None:
+                jobs.append(assignment.job)
+            link = Recorder()
+            ending = perform(assignment.job, link, 1)
+            dispatcher.report(str(number), [*link.messages, ending], 0)
+
+
+class NoCourier:
+    """Publishes nothing; a test that needs MLflow calls `publish`."""
+
+    def __init__(self, workspace, note):
+        pass
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *details):
+        pass
+
+    def check_access(self):
+        pass
+
+    def follow(self, folder):
+        pass
+
+
+def install(monkeypatch, jobs=None):
+    monkeypatch.setattr("orchestrator.run.runner.open_cluster", open_cluster)
+    monkeypatch.setattr("orchestrator.run.runner.Courier", NoCourier)
+    monkeypatch.setattr("orchestrator.run.runner.run_slots", lambda d, c: run_slots(d, c, jobs))
+
+
+def publish(workspace):
+    for folder in workspace.folders():
+        sync(Location.of(workspace), folder)

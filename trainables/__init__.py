@@ -1,0 +1,1 @@
+"""What runs in a slot: data, models, training and scoring."""

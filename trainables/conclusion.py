@@ -1,0 +1,82 @@
+"""The only place where test images are read: after the winner is chosen."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from trainables import metrics
+from trainables.calibration import calibrate
+from trainables.data.splits import Split
+from trainables.evidence import Evidence
+from trainables.jobs import Conclusion, Winner
+from trainables.learner import DivergedError, Learner
+from trainables.pictures import first_kernels, gather_pictures
+from trainables.predictor import Card, Predictor
+
+TRAIN_SAMPLE = 10_000  # training images that are scored, for the per-class training metrics
+_LATENCY_SECONDS, _LATENCY_CALLS = 0.3, 30
+
+
+def conclude(job: Conclusion, learner: Learner) -> Winner:
+    learner.fit()
+    dataset, model = learner.dataset, learner.classifier()
+    calibration = calibrate(job.validation_logits, dataset.labels[job.validation_rows])
+
+    def predict(rows: np.ndarray) -> np.ndarray:
+        logits = learner.logits(rows) if len(rows) else np.empty((0, len(dataset.classes)))
+        if not np.isfinite(logits).all():
+            raise DivergedError("the final model's outputs are not finite")
+        return calibration(logits).astype(np.float32)
+
+    train = np.sort(np.random.default_rng(0).permutation(job.trial.train)[:TRAIN_SAMPLE])
+    train_probabilities = predict(train)  # first, so that a broken model costs no look at the test
+    test = Split(job.sides).test
+    evidence = Evidence(
+        ids=dataset.ids,
+        digests=dataset.digests,
+        labels=dataset.labels,
+        sides=job.sides,
+        classes=np.array(dataset.classes),
+        validation_rows=job.validation_rows,
+        validation_probabilities=calibration(job.validation_logits).astype(np.float32),
+        test_rows=test,
+        test_probabilities=predict(test),
+        train_rows=train,
+        train_probabilities=train_probabilities,
+        kernels=first_kernels(model),
+    )
+    options = job.trial.model.model_dump(mode="json")
+    card = Card(options, dataset.shape, learner.views, list(dataset.classes), calibration)
+    with tempfile.TemporaryDirectory() as scratch:
+        model_folder, evidence_folder = Path(scratch, "model"), Path(scratch, "evidence")
+        model_folder.mkdir()
+        evidence_folder.mkdir()
+        Predictor(model, card).save(model_folder, learner.assets)
+        evidence.save(evidence_folder)
+        gather_pictures(model, dataset, evidence).save(evidence_folder)
+        files = {
+            file.relative_to(scratch).as_posix(): file.read_bytes()
+            for file in Path(scratch).rglob("*")
+            if file.is_file()
+        }
+    scores = None
+    if len(test):
+        scores = metrics.score_all(dataset.labels[test], evidence.test_probabilities)
+    latency = _latency_ms(model, torch.tensor(dataset.images[train[:1]], device=model.mean.device))
+    return Winner(scores, latency, learner.device.name, files)
+
+
+@torch.no_grad()
+def _latency_ms(model: torch.nn.Module, image: torch.Tensor) -> float:
+    """The median time for one image in fp32, on this slot's device."""
+    model(image).cpu()
+    times: list[float] = []
+    while len(times) < _LATENCY_CALLS and sum(times) < _LATENCY_SECONDS:
+        started = time.perf_counter()
+        model(image).cpu()
+        times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times)

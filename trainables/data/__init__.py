@@ -1,0 +1,1 @@
+"""Readers, the decoded cache and splits."""

@@ -1,0 +1,81 @@
+"""Decoded images and their labels, as an entry of the cache."""
+
+import functools
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trainables import cache
+from trainables.data.source import Listing, Part
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a model must take and give."""
+
+    channels: int
+    classes: int
+    size: tuple[int, int]  # height, width
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    entry: str
+    images: np.ndarray  # uint8 (N, H, W, C), mapped from disk, so processes share its memory
+    labels: np.ndarray  # as in Listing
+    classes: tuple[str, ...]
+    ids: np.ndarray  # (N,) str
+    digests: np.ndarray  # (N,) uint64, equal for equal pixels
+    parts: np.ndarray  # (N,) of Part; all TRAIN where the data has no split of its own
+    groups: np.ndarray  # (N,) str
+    fingerprint: str  # of the content, wherever the files lie
+
+    @property
+    def multilabel(self) -> bool:
+        return self.labels.ndim == 2
+
+    @property
+    def shape(self) -> Shape:
+        _, height, width, channels = self.images.shape
+        return Shape(channels, len(self.classes), (height, width))
+
+
+def open_dataset(entry: str) -> Dataset:
+    return _open(entry, cache.path(entry))
+
+
+@functools.lru_cache(maxsize=4)
+def _open(entry: str, folder: Path) -> Dataset:
+    about = json.loads((folder / "about.json").read_text(encoding="utf-8"))
+    with np.load(folder / "index.npz") as index:
+        return Dataset(
+            entry=entry,
+            images=np.load(folder / "images.npy", mmap_mode="r").view(np.ndarray),
+            classes=tuple(about["classes"]),
+            fingerprint=about["fingerprint"],
+            **index,
+        )
+
+
+def digest(pixels: np.ndarray) -> int:
+    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8])
+
+
+def write_index(folder: Path, listing: Listing, digests: np.ndarray) -> None:
+    """Everything but `images.npy`."""
+    count = len(digests)
+    content = {
+        "labels": listing.labels.astype(np.int8 if listing.labels.ndim == 2 else np.int64),
+        "digests": digests,
+        "parts": np.full(count, Part.TRAIN if listing.parts is None else listing.parts, np.int8),
+        "groups": np.array([""] * count if listing.groups is None else listing.groups),
+    }
+    hashed = hashlib.sha256(json.dumps(list(listing.classes)).encode())
+    for array in content.values():
+        hashed.update(array.tobytes())
+    np.savez(folder / "index.npz", ids=np.array(listing.ids), allow_pickle=False, **content)
+    about = {"classes": list(listing.classes), "fingerprint": hashed.hexdigest()[:20]}
+    (folder / "about.json").write_text(json.dumps(about), encoding="utf-8")

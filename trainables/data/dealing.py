@@ -1,0 +1,53 @@
+"""Dealing images to sides in given shares, class by class, without parting a group.
+
+scikit-learn has no splitter that holds out a share by class and by group at once, nor one that
+honours earlier assignments.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+FREE = -1
+
+
+def deal(
+    strata: np.ndarray,
+    groups: np.ndarray,
+    shares: Sequence[float],
+    random: np.random.Generator,
+    pinned: np.ndarray | None = None,
+) -> np.ndarray:
+    """For each image, an index into `shares`. A group follows its members that are not FREE."""
+    _, strata = np.unique(strata, return_inverse=True)
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    side_of_group = np.full(len(sizes), FREE)
+    if pinned is not None:
+        np.maximum.at(side_of_group, groups, pinned)
+    sides = side_of_group[groups]
+
+    target = np.outer(shares, np.bincount(strata))  # (sides, strata)
+    need = target.copy()
+    np.subtract.at(need, (sides[sides != FREE], strata[sides != FREE]), 1)
+
+    # Large groups go first, so that small ones can even out what they unbalance.
+    members, ends = np.argsort(groups, kind="stable"), np.cumsum(sizes)
+    several = np.flatnonzero((sizes > 1) & (side_of_group == FREE))
+    for group in several[np.argsort(-sizes[several] * random.uniform(0.5, 1.5, len(several)))]:
+        rows = members[ends[group] - sizes[group] : ends[group]]
+        side = (need[:, strata[rows]] / target[:, strata[rows]]).sum(1).argmax()
+        sides[rows] = side
+        np.subtract.at(need[side], strata[rows], 1)
+
+    owed = np.zeros(len(shares))  # rounding carried from class to class keeps the totals exact
+    for stratum in np.unique(strata[sides == FREE]):
+        rows = random.permutation(np.flatnonzero((sides == FREE) & (strata == stratum)))
+        wanted = need[:, stratum].clip(0)
+        wanted *= len(rows) / wanted.sum()
+        counts = np.floor(wanted + 1e-9).astype(int)
+        owed += wanted - counts
+        rounded_up = np.argsort(-owed, kind="stable")[: len(rows) - counts.sum()]
+        counts[rounded_up] += 1
+        owed[rounded_up] -= 1
+        sides[rows] = np.repeat(np.arange(len(shares)), counts)
+    return sides

@@ -1,0 +1,51 @@
+"""What a reader hands to the decoded cache."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+
+# Told (done, total) while images are decoded.
+Progress = Callable[[int, int], None]
+
+
+class Part(IntEnum):
+    """Where the data's own split puts an image."""
+
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+
+
+@dataclass(frozen=True)
+class Listing:
+    images: np.ndarray | Sequence[Path]  # uint8 (N, H, W, 1 or 3), or files to decode
+    labels: np.ndarray  # (N,) class numbers, or (N, K) of 1, 0 and -1 (left out for that class)
+    classes: Sequence[str]
+    ids: Sequence[str]
+    parts: np.ndarray | None = None  # (N,) of Part
+    groups: Sequence[str] | None = None  # "" for an image in no group
+
+    @classmethod
+    def of_parts(
+        cls, classes: Sequence[str], parts: dict[Part, tuple[np.ndarray, np.ndarray]]
+    ) -> "Listing":
+        """From (images, labels) arrays per part; an image's id is its part and position."""
+        sizes = {part: len(labels) for part, (_, labels) in parts.items()}
+        return cls(
+            images=np.concatenate([images for images, _ in parts.values()]),
+            labels=np.concatenate([labels for _, labels in parts.values()]),
+            classes=classes,
+            ids=[f"{part.name.lower()}/{i}" for part, size in sizes.items() for i in range(size)],
+            parts=np.repeat(list(sizes), list(sizes.values())),
+        )
+
+
+@dataclass(frozen=True)
+class Source:
+    files: Sequence[Path]  # the decoded images stay cached until one of these changes
+    read: Callable[[], Listing]
+    size: int | None = None  # the default side length; None keeps the images' own
+    options: object = None  # anything else that the listing depends on

@@ -1,0 +1,28 @@
+"""Errors that are the user's to read, so they are shown without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SweepError(Exception):
+    """Something stopped the work, and the message says what."""
+
+
+class InputError(SweepError):
+    """A study, a data set or an argument is wrong."""
+
+
+class UnavailableError(SweepError):
+    """Data or weights can be neither found nor downloaded."""
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid spelling, or nothing if none is near."""
+    matches = difflib.get_close_matches(word.lower(), list(valid), n=1)
+    return f"Did you mean '{matches[0]}'?" if matches else ""
+
+
+def suggestion(word: str, valid: Iterable[str]) -> str:
+    """The nearest valid spelling, or else all of them."""
+    names = sorted(valid)
+    return nearest(word, names) or (f"Choose from: {', '.join(names)}." if names else "")

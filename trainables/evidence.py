@@ -1,0 +1,54 @@
+"""A winner's evidence bundle: all that a report needs, as two .npz files without pickles."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class _Arrays:
+    file: ClassVar[str]
+
+    def save(self, folder: Path) -> None:
+        arrays = {each.name: getattr(self, each.name) for each in fields(self)}
+        np.savez_compressed(folder / self.file, **arrays)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        with np.load(folder / cls.file) as arrays:
+            return cls(**arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence(_Arrays):
+    """`*_rows` index the first four arrays. Probabilities are calibrated, as float32 (rows, K)."""
+
+    file = "evidence.npz"
+
+    ids: np.ndarray
+    digests: np.ndarray
+    labels: np.ndarray
+    sides: np.ndarray  # as in trainables.data.splits
+    classes: np.ndarray
+    validation_rows: np.ndarray  # each predicted by the fold that did not train on it
+    validation_probabilities: np.ndarray
+    test_rows: np.ndarray  # predicted by the final model, as are the next
+    test_probabilities: np.ndarray
+    train_rows: np.ndarray  # a sample of those that it trained on
+    train_probabilities: np.ndarray
+    kernels: np.ndarray  # (filters, channels, h, w) of the first convolution; empty without one
+
+
+@dataclass(frozen=True, eq=False)
+class Pictures(_Arrays):
+    """What shows the images themselves, and so may have to stay off a remote server."""
+
+    file = "pictures.npz"
+
+    rows: np.ndarray  # samples of each class, random predictions, the most confident mistakes
+    thumbnails: np.ndarray  # uint8 (rows, h, w, C)
+    mapped_row: np.ndarray  # () the image whose feature maps follow; it has a thumbnail
+    map_names: np.ndarray  # (layers,)
+    maps: np.ndarray  # (layers, channels, h, w), all resized alike; NaN for a missing channel

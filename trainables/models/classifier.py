@@ -1,0 +1,70 @@
+"""A network with its preprocessing inside: raw pixels in, logits out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trainables.data.dataset import Shape
+from trainables.models.options import ModelOptions
+
+Assets = Mapping[str, Path]  # folders by role, as ModelOptions.fetch_assets names them
+Views = Literal["plain", "mirrored", "shifted"]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """What a network asks of its input. A builder sets it as the network's `preprocessing`."""
+
+    size: tuple[int, int] | None = None  # images are resized to this, a batch at a time
+    mean: tuple[float, ...] | None = None  # of pixels in [0, 1]; None leaves it to the recipe
+    std: tuple[float, ...] | None = None
+    interpolation: str = "bicubic"
+
+
+class Classifier(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, channels: int, views: Views = "plain") -> None:
+        super().__init__()
+        self.network = network
+        self.views = views
+        self.preprocessing: Preprocessing = getattr(network, "preprocessing", Preprocessing())
+        mean, std = self.preprocessing.mean, self.preprocessing.std
+        self.register_buffer("mean", 255 * torch.tensor(mean or (0.0,) * channels))
+        self.register_buffer("std", 255 * torch.tensor(std or (1.0,) * channels))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Logits (N, K) of pixels (N, H, W, C) from 0 to 255."""
+        images = self.prepare(pixels)
+        if self.training or self.views == "plain":
+            return self.network(images)
+        if self.views == "mirrored":
+            return (self.network(images) + self.network(images.flip(3))) / 2
+        padded = functional.pad(images, (1, 1, 1, 1), mode="replicate")
+        views = (images, padded[:, :, 2:, 2:], padded[:, :, :-2, :-2])
+        return torch.stack([self.network(view) for view in views]).mean(0)
+
+    def prepare(self, pixels: Tensor) -> Tensor:
+        """The network's input. Broadcasting turns grey into colour where weights expect it."""
+        images = ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)  # channels_last
+        size, mode = self.preprocessing.size, self.preprocessing.interpolation
+        if size is not None and size != tuple(images.shape[2:]):
+            images = functional.interpolate(images, size, mode=mode)
+        return images
+
+
+def build_classifier(
+    options: ModelOptions, shape: Shape, assets: Assets, views: Views = "plain"
+) -> Classifier:
+    return Classifier(resolve_name(options.builder)(options, shape, assets), shape.channels, views)
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

@@ -1,0 +1,50 @@
+"""Carrying out one job."""
+
+import time
+import traceback
+from dataclasses import astuple
+from pkgutil import resolve_name
+from statistics import fmean
+
+import torch
+
+from trainables.conclusion import conclude
+from trainables.jobs import Conclusion, Ending, Failure, Job, Link, Pace, Probe, Trial
+from trainables.learner import DivergedError, Learner
+
+_PROBE_SECONDS = 1.5  # after which a probe starts no further trial
+
+
+def perform(job: Job, link: Link, threads: int) -> Ending:
+    """Whatever goes wrong in a model comes back as a Failure, and the slot lives on."""
+    torch.set_num_threads(threads)
+    try:
+        if isinstance(job, Probe):
+            return _probe(job, link)
+        if isinstance(job, Conclusion):
+            return conclude(job, _learner(job.trial, link))
+        return _learner(job, link).fit()
+    except DivergedError as error:
+        return Failure("diverged", str(error))
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        return Failure("out of memory", f"out of memory: {error}", traceback.format_exc())
+    except (Exception, SystemExit) as error:
+        return Failure("failed", f"{type(error).__name__}: {error}", traceback.format_exc())
+
+
+def _learner(trial: Trial, link: Link) -> Learner:
+    return resolve_name(trial.model.learner)(trial, link)
+
+
+def _probe(job: Probe, link: Link) -> Pace:
+    paces = [_learner(job.trials[0], link).pace()]
+    started = time.monotonic()
+    for trial in job.trials[1:]:
+        if time.monotonic() - started > _PROBE_SECONDS:
+            break
+        link.pulse(0)
+        try:
+            paces.append(_learner(trial, link).pace())
+        except Exception:  # a draw that does not fit the images will cost the search no time
+            continue
+    return Pace(*map(fmean, zip(*map(astuple, paces), strict=True)))

@@ -1,0 +1,93 @@
+"""Choosing and drawing the bounded set of pictures in a winner's evidence."""
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from trainables.data.dataset import Dataset
+from trainables.data.decode import conform_array
+from trainables.evidence import Evidence, Pictures
+from trainables.models.classifier import Classifier
+
+_THUMBNAIL_SIDE = 96
+_SAMPLES = 120  # over all classes
+_EXAMPLES = 24  # each of random predictions and of confident mistakes
+_MAPPED_LAYERS, _MAPPED_CHANNELS, _MAP_SIDE = 6, 8, 64
+_KERNELS = 64
+
+
+def first_kernels(model: Classifier) -> np.ndarray:
+    """Of the first convolution wider than one pixel."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d) and max(layer.kernel_size) > 1:
+            return layer.weight[:_KERNELS].detach().cpu().contiguous().numpy()
+    return np.empty((0, 0, 0, 0), np.float32)
+
+
+def gather_pictures(model: Classifier, dataset: Dataset, evidence: Evidence) -> Pictures:
+    random = np.random.default_rng(0)
+    rows, chances = evidence.test_rows, evidence.test_probabilities
+    if not len(rows):
+        rows, chances = evidence.validation_rows, evidence.validation_probabilities
+    examples = random.permutation(rows)[:_EXAMPLES]
+    wrongness = _wrongness(dataset.labels[rows], chances)
+    mistakes = rows[np.argsort(-wrongness, kind="stable")[: min(_EXAMPLES, (wrongness > 0).sum())]]
+    chosen = np.unique([*_samples(dataset, evidence.train_rows, random), *examples, *mistakes])
+
+    shape = dataset.shape
+    shrink = min(1, _THUMBNAIL_SIDE / max(shape.size))
+    size = (max(1, round(shape.size[0] * shrink)), max(1, round(shape.size[1] * shrink)))
+    thumbnails = [conform_array(dataset.images[row], size, shape.channels) for row in chosen]
+    names, maps = _feature_maps(model, dataset.images[examples[:1]])
+    return Pictures(chosen, np.stack(thumbnails), examples[0], np.array(names, str), maps)
+
+
+def _wrongness(labels: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """The confidence in a wrong answer, or 0 for a right one."""
+    if labels.ndim == 1:
+        return chances.max(1) * (chances.argmax(1) != labels)
+    errors = np.abs(chances - labels) * (labels >= 0)
+    return (errors * (errors > 0.5)).max(1)
+
+
+def _samples(dataset: Dataset, rows: np.ndarray, random: np.random.Generator) -> list[int]:
+    rows = random.permutation(rows)
+    labels, classes = dataset.labels[rows], len(dataset.classes)
+    each = min(max(_SAMPLES // classes, 1), 8)
+    return [
+        row
+        for number in range(min(classes, _SAMPLES))
+        for row in rows[labels[:, number] == 1 if dataset.multilabel else labels == number][:each]
+    ]
+
+
+@torch.no_grad()
+def _feature_maps(model: Classifier, image: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The outputs of convolutions spread over the network's depth."""
+    outputs: dict[str, torch.Tensor] = {}
+
+    def keeper(name: str) -> object:
+        def keep(layer: nn.Module, inputs: object, output: torch.Tensor) -> None:
+            outputs.setdefault(name, output[:1, :_MAPPED_CHANNELS].float().clone())
+
+        return keep
+
+    hooks = [
+        layer.register_forward_hook(keeper(name))  # type: ignore[arg-type]
+        for name, layer in model.network.named_modules()
+        if isinstance(layer, nn.Conv2d)
+    ]
+    model(torch.tensor(image, device=model.mean.device))
+    for hook in hooks:
+        hook.remove()
+
+    spatial = [name for name, output in outputs.items() if output[0, 0].numel() > 1]
+    picks = np.linspace(0, len(spatial) - 1, min(_MAPPED_LAYERS, len(spatial))).round().astype(int)
+    maps = np.full((len(picks), _MAPPED_CHANNELS, _MAP_SIDE, _MAP_SIDE), np.nan, np.float32)
+    names = []
+    for layer, pick in zip(maps, picks, strict=True):
+        output = outputs[spatial[pick]]
+        layer[: output.shape[1]] = functional.interpolate(output, _MAP_SIDE)[0].cpu().numpy()
+        names.append(f"convolution {pick + 1} ({output.shape[2]}×{output.shape[3]})")
+    return names, maps

@@ -1,0 +1,33 @@
+"""Telling a network's head, frozen layers and hidden convolutions apart."""
+
+from torch import nn
+
+
+def _layers(network: nn.Module) -> list[nn.Module]:
+    return [module for module in network.modules() if any(True for _ in module.parameters(False))]
+
+
+def head_parameters(network: nn.Module) -> set[nn.Parameter]:
+    head = network.get_classifier() if hasattr(network, "get_classifier") else None  # type: ignore[operator]
+    if isinstance(head, nn.Module):  # timm's models name theirs
+        return set(head.parameters())
+    dense = [layer for layer in _layers(network) if isinstance(layer, nn.Linear | nn.Conv2d)]
+    return set((dense or _layers(network))[-1].parameters(False))
+
+
+def freeze(network: nn.Module, share: float) -> list[nn.Module]:
+    """Freeze the first `share` of the layers before the head; returns those with statistics."""
+    head = head_parameters(network)
+    body = [layer for layer in _layers(network) if head.isdisjoint(layer.parameters(False))]
+    frozen = body[: round(share * len(body))]
+    for layer in frozen:
+        for parameter in layer.parameters(False):
+            parameter.requires_grad_(False)
+    return [layer for layer in frozen if hasattr(layer, "running_mean")]
+
+
+def hidden_convolutions(network: nn.Module) -> set[nn.Parameter]:
+    """The weights that Muon suits: not the first convolution's, a depthwise one's or the head's."""
+    convolutions = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
+    weights = {layer.weight for layer in convolutions[1:] if layer.groups == 1}
+    return {w for w in weights if isinstance(w, nn.Parameter)} - head_parameters(network)

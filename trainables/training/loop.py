@@ -1,0 +1,224 @@
+"""The one training loop."""
+
+import io
+import math
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainables.jobs import Epoch, Link, Outcome, Pace, Snapshot, Trial
+from trainables.learner import DivergedError, Learner
+from trainables.metrics import merit
+from trainables.models.classifier import Classifier, build_classifier, count_parameters
+from trainables.training.batches import batches_for
+from trainables.training.layers import freeze
+from trainables.training.objective import Objective
+from trainables.training.optimizers import Optimizers
+from trainables.training.schedule import rate_factors
+from trainables.training.step import Step, replayed
+
+SNAPSHOT_SECONDS = 45  # the most work that a crash may cost, beyond the epoch under way
+_STATISTICS_PIXELS = 2**19  # sampled for the mean and spread of the training images
+_PACE_SECONDS = 0.1
+
+
+@dataclass
+class Standing:
+    """How far a trial has come, and the validation that counts for it."""
+
+    epochs: int = 0
+    best_epoch: int = 0
+    score: float = math.nan
+    loss: float = math.nan
+    stale: int = 0  # validations since the best
+
+
+class NetworkLearner(Learner):
+    def __init__(self, trial: Trial, link: Link) -> None:
+        super().__init__(trial, link)
+        self.recipe = recipe = trial.recipe
+        self.batches = batches_for(self.dataset, self.device, link.neighbours)
+        self.batch_size = min(recipe.batch_size, len(trial.train))
+        self.steps = math.ceil(len(trial.train) / self.batch_size)
+
+        # Which images are mirrored in the odd epochs; the others are in the even ones.
+        self.mirrored_first = self._reseed(0).random(len(trial.train)) < 0.5
+        self.model = build_classifier(trial.model, self.dataset.shape, self.assets, self.views)
+        _channels_last(self.model.to(self.device.where))
+        self.frozen = freeze(self.model.network, recipe.freeze)
+        self.optimizers = Optimizers(self.model.network, recipe, self.device)
+        labels, classes = self.dataset.labels[trial.train], len(self.dataset.classes)
+        objective = Objective(recipe, labels, classes, self.device.where)
+        self.step = Step(self.model, recipe, objective, self.optimizers, self.device)
+        self.run_step = replayed(self.step)
+
+        self.standing = Standing()
+        self.best_weights: dict[str, torch.Tensor] | None = None
+        self.best_logits: np.ndarray | None = None
+        if trial.checkpoint is None:
+            self._normalise()
+        else:
+            self._restore(trial.checkpoint)
+
+    def fit(self) -> Outcome:
+        standing, saved = self.standing, time.monotonic()
+        while self._has_work():
+            self._epoch()
+            if self._has_work() and time.monotonic() - saved > SNAPSHOT_SECONDS:
+                self.link.send(Snapshot(self._checkpoint()))
+                saved = time.monotonic()
+        done = self._done()
+        if done and self.best_weights is not None:
+            self.model.load_state_dict(self.best_weights)
+            self.best_weights = None
+        return Outcome(
+            epochs=standing.epochs,
+            score=standing.score,
+            loss=standing.loss,
+            best_epoch=standing.best_epoch,
+            done=done,
+            parameters=count_parameters(self.model),
+            device=self.device.describe(),
+            logits=self.best_logits if done else None,
+            checkpoint=self._checkpoint() if self.trial.keep_weights or not done else None,
+        )
+
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        return self._infer(rows, nullcontext())
+
+    def classifier(self) -> Classifier:
+        return self.model.eval()
+
+    def pace(self) -> Pace:
+        steps, seconds, timed = self._steps(0), 0.0, 0
+        started = time.perf_counter()
+        next(steps)  # allocates and picks kernels, so it counts only if it is the only one
+        self.step.totals.cpu()
+        first, started = time.perf_counter() - started, time.perf_counter()
+        while seconds < _PACE_SECONDS and next(steps, None) is not None:
+            self.step.totals.cpu()
+            seconds, timed = time.perf_counter() - started, timed + 1
+        # Validating an image takes about a third of the work of training on it.
+        batches = self.steps + len(self.trial.validation) / self.batch_size / 3
+        weights = 4 * count_parameters(self.model)  # bytes; an optimiser keeps up to two more
+        return Pace(batches * (seconds / timed if timed else first), 3 * weights)
+
+    def _done(self) -> bool:
+        standing = self.standing
+        return standing.epochs >= self.recipe.epochs or standing.stale == self.recipe.patience
+
+    def _has_work(self) -> bool:
+        return self.standing.epochs < self.trial.epochs and not self._done()
+
+    def _epoch(self) -> None:
+        started, standing = time.perf_counter(), self.standing
+        for done in self._steps(standing.epochs):
+            self.link.pulse(standing.epochs + done)
+        loss, accuracy = (self.step.totals / self.steps).tolist()  # the epoch's one wait
+        if not math.isfinite(loss):
+            raise DivergedError(f"the training loss was {loss} in epoch {standing.epochs + 1}")
+        rate = self.recipe.lr * rate_factors(self.recipe, standing.epochs, self.steps).mean()
+        metrics = {"train_loss": loss, "train_accuracy": accuracy, "lr": float(rate)}
+        standing.epochs += 1
+        due = standing.epochs % self.recipe.validate_every == 0
+        ends_rung = standing.epochs in (*self.trial.rung_epochs, self.recipe.epochs)
+        if len(self.trial.validation) and (due or ends_rung):
+            metrics |= {f"val_{name}": value for name, value in self._validate().items()}
+        self.link.send(Epoch(standing.epochs, time.perf_counter() - started, metrics))
+
+    def _steps(self, epoch: int) -> Iterator[float]:
+        """Train one epoch, yielding the share done after each step."""
+        recipe, train, steps = self.recipe, self.trial.train, self.steps
+        random = self._reseed(epoch + 1)
+        # The last batch is filled up from the first, so that every batch has one shape.
+        order = np.resize(random.permutation(len(train)), (steps, self.batch_size))
+        mirrored = (self.mirrored_first[order] ^ bool(epoch % 2)) & recipe.flip
+        shares = random.beta(recipe.mixup, recipe.mixup, steps) if recipe.mixup else np.ones(steps)
+        scalars = np.stack([rate_factors(recipe, epoch, steps), shares.clip(1 - shares)], 1)
+        arrays = (self.dataset.labels[train[order]], mirrored, scalars.astype(np.float32))
+        tensors = [torch.from_numpy(array).to(self.device.where) for array in arrays]
+
+        self.model.train()
+        for layer in self.frozen:
+            layer.eval()
+        self.step.totals.zero_()
+        pixels = self.batches(train[order].ravel(), self.batch_size)
+        for number, inputs in enumerate(zip(pixels, *tensors, strict=True), 1):
+            self.run_step(*inputs)
+            yield number / steps
+
+    def _validate(self) -> dict[str, float]:
+        logits = self._infer(self.trial.validation, self.device.autocast())
+        scores, standing, metric = self.validate(logits), self.standing, self.trial.metric
+        rank = (merit(metric, scores[metric]), -scores["loss"])
+        patient = self.recipe.patience is not None
+        if patient and rank <= (merit(metric, standing.score), -standing.loss):
+            standing.stale += 1
+            return scores
+        standing.best_epoch, standing.stale = standing.epochs, 0
+        standing.score, standing.loss, self.best_logits = scores[metric], scores["loss"], logits
+        if patient:
+            self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
+        return scores
+
+    @torch.no_grad()
+    def _infer(self, rows: np.ndarray, precision: Any) -> np.ndarray:
+        self.model.eval()
+        # A GPU wants large batches; a CPU is fastest while the activations fit its caches.
+        size = self.batch_size * 4 if self.device.cuda else min(self.batch_size, 128)
+        parts = []
+        with precision:
+            for pixels in self.batches(rows, size):
+                parts.append(self.model(pixels).float())
+                self.link.pulse(self.standing.epochs)
+        return torch.cat(parts).cpu().numpy()
+
+    def _reseed(self, epoch: int) -> np.random.Generator:
+        """From (seed, fold, epoch) alone, so that a pause changes nothing."""
+        random = np.random.default_rng([self.trial.seed, self.trial.fold + 1, epoch])
+        torch.manual_seed(int(random.integers(2**63)))
+        return random
+
+    def _normalise(self) -> None:
+        if self.recipe.normalise == "none" or self.model.preprocessing.mean is not None:
+            return
+        shape, train = self.dataset.shape, self.trial.train
+        count = max(_STATISTICS_PIXELS // math.prod(shape.size), 64)
+        sample = self.dataset.images[train[:: max(len(train) // count, 1)]]
+        pixels = torch.from_numpy(sample).flatten(0, 2).T.contiguous().float()
+        self.model.mean.copy_(pixels.mean(1))
+        if self.recipe.normalise == "standardise":
+            self.model.std.copy_(pixels.std(1).clamp(1))
+
+    def _checkpoint(self) -> bytes:
+        state = {
+            "standing": asdict(self.standing),
+            "model": self.model.state_dict(),
+            "optimizers": None if self._done() else self.optimizers.state_dict(),
+            "best_weights": self.best_weights,
+            "best_logits": None if self.best_logits is None else torch.from_numpy(self.best_logits),
+        }
+        buffer = io.BytesIO()
+        torch.save(state, buffer)
+        return buffer.getvalue()
+
+    def _restore(self, checkpoint: bytes) -> None:
+        state = torch.load(io.BytesIO(checkpoint), self.device.where, weights_only=True)
+        self.standing = Standing(**state["standing"])
+        self.model.load_state_dict(state["model"])
+        if state["optimizers"] is not None:
+            self.optimizers.load_state_dict(state["optimizers"])
+        self.best_weights = state["best_weights"]
+        if state["best_logits"] is not None:
+            self.best_logits = state["best_logits"].cpu().numpy()
+
+
+def _channels_last(model: torch.nn.Module) -> None:
+    for parameter in model.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.to(memory_format=torch.channels_last)
