@@ -1,0 +1,90 @@
+"""From sweeps in MLflow to a folder of files."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.report.document import Figure, Section, StudyFile, Table, assign_file_names
+from orchestrator.report.figures.canvas import render
+from orchestrator.report.folder import ReportFolder
+from orchestrator.report.formats import csv, html, latex, markdown
+from orchestrator.report.results import Results, Sweep, Winner
+from orchestrator.report.sections import (
+    classes,
+    comparison,
+    confidence,
+    data,
+    frozen,
+    generalisation,
+    overview,
+    pictures,
+    search,
+    training,
+    validation,
+)
+from orchestrator.report.threshold import check_max_leakage
+from orchestrator.search.workspace import Workspace
+from orchestrator.tracking.location import Location
+from orchestrator.tracking.reader import find_sweeps
+
+# In the order of the page. A section without blocks is left out.
+ACROSS_SWEEPS = (comparison, generalisation, validation, frozen, overview, data)
+PER_WINNER = (training, classes, confidence, pictures)
+
+
+@dataclass(frozen=True)
+class Report:
+    folder: Path
+    document: Section
+
+    @property
+    def page(self) -> Path:
+        return self.folder / "report.html"
+
+
+def write_report(
+    names: Sequence[str] = (),
+    out: str | os.PathLike[str] = "report",
+    max_leakage: float | None = None,
+) -> Report:
+    """Report on these sweeps or studies, or without names on all of yours."""
+    if max_leakage is not None:
+        check_max_leakage(max_leakage)
+    folder = ReportFolder(Path(out))
+    names = [names] if isinstance(names, str) else names
+    document = compose(Results(find_sweeps(Location.of(Workspace.default()), names), max_leakage))
+    folder.replace(files_of(document))
+    return Report(folder.path, document)
+
+
+def compose(results: Results) -> Section:
+    sections = [module.section(results) for module in ACROSS_SWEEPS]
+    sections += [_sweep_section(sweep, results) for sweep in results.sweeps]
+    document = Section("Results", list(overview.warnings(results)), sections)
+    assign_file_names(document)
+    return document
+
+
+def _sweep_section(sweep: Sweep, results: Results) -> Section:
+    parts = [search.section(sweep)]
+    if isinstance(sweep, Winner):
+        parts += [module.section(sweep, results) for module in PER_WINNER]
+    return Section(f"Sweep {sweep.name}", list(overview.introduction(sweep)), parts)
+
+
+def files_of(document: Section) -> dict[str, bytes]:
+    """By path within the report's folder."""
+    files: dict[str, bytes] = {}
+    for block in document.all_blocks():
+        match block:
+            case Table(name):
+                files[f"tables/{name}.csv"] = csv.table(block).encode()
+                files[f"tables/{name}.tex"] = latex.table(block).encode()
+            case Figure(name):
+                files[f"figures/{name}.png"], files[f"figures/{name}.pdf"] = render(block.draw)
+            case StudyFile(name):
+                files[f"studies/{name}.yaml"] = block.content.encode()
+    files["report.md"] = markdown.page(document).encode()
+    files["report.html"] = html.page(document, files).encode()
+    return files

@@ -1,0 +1,1 @@
+"""Drawing. Each function takes plain data and returns a matplotlib figure."""

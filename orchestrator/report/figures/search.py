@@ -1,0 +1,127 @@
+"""How a search went, and what size buys."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from orchestrator.report.cells import metric_title
+from orchestrator.report.figures import canvas
+from orchestrator.report.stats.search import is_number, pareto_front
+from orchestrator.search.summary import CandidateSummary, Summary
+from orchestrator.study.space import Dimension, Range
+from orchestrator.wording import value_text
+from trainables.metrics import merit
+
+_STAR: dict[str, Any] = {
+    "marker": "*",
+    "s": 150,
+    "color": canvas.RED,
+    "zorder": 3,
+    "clip_on": False,
+}
+_TIME_UNITS = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
+
+
+def importance(shares: dict[str, float]) -> Figure:
+    names = [canvas.label(key) for key in shares]
+    size = (2.4, max(0.26 * len(names), 1.0))
+    figure, (axes,) = canvas.panels(size=size, left=canvas.room_for(names) + 0.2)
+    axes.barh(range(len(names)), list(shares.values()), 0.65, color=canvas.BLUE)
+    axes.set_yticks(range(len(names)), names)
+    axes.invert_yaxis()
+    axes.set_xlabel("Importance")
+    axes.xaxis.set_major_formatter(ticker.PercentFormatter(1, decimals=0))
+    return figure
+
+
+def score_against_parameters(summary: Summary, scored: list[CandidateSummary]) -> Figure:
+    dimensions = summary.study.space.dimensions
+    figure, grid = canvas.panels(len(dimensions), (2.05, 1.7), 4, left=0.7, bottom=0.65)
+    for at, (axes, (key, dimension)) in enumerate(zip(grid, dimensions.items(), strict=True)):
+        having = [each for each in scored if key in each.params]
+        x = _place(axes, dimension, [each.params[key] for each in having])
+        y = np.array([each.rung_scores[0] for each in having])
+        won = np.array([_won(summary, each) for each in having], bool)
+        axes.scatter(x[~won], y[~won], s=16, color=canvas.BLUE, alpha=0.65, linewidths=0)
+        axes.scatter(x[won], y[won], **_STAR)
+        axes.set_xlabel(canvas.label(key, 32))
+        axes.set_ylabel("" if at % 4 else metric_title(summary.metric))
+        canvas.score_ticks(axes.yaxis, summary.metric)
+    return figure
+
+
+def _won(summary: Summary, candidate: CandidateSummary) -> bool:
+    return summary.best is not None and summary.best.number == candidate.number
+
+
+def _place(axes: Axes, dimension: Dimension, values: list[Any]) -> np.ndarray:
+    """Spans the x axis over all that could be tried, and gives these values' places on it."""
+    if isinstance(dimension, Range):
+        axes.set_xscale("log" if dimension.log else "linear")
+        axes.update_datalim([(dimension.low, 0), (dimension.high, 0)], updatey=False)
+        axes.autoscale_view(scaley=False)
+        if dimension.log:
+            canvas.log_ticks(axes.xaxis)
+        else:
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(4, integer=dimension.whole))
+        return np.array(values, float)
+    choices = dimension.choices
+    choices = sorted(choices) if all(map(is_number, choices)) else choices
+    names = [canvas.label(value_text(choice), 14) for choice in choices]
+    crowded = canvas.room_for(names) * len(names) > 2.2
+    slant = {"rotation": 20, "ha": "right", "fontsize": "x-small"} if crowded else {}
+    axes.set_xticks(range(len(names)), names, **slant)
+    axes.set_xlim(-0.5, len(names) - 0.5)
+    return np.array([choices.index(value) for value in values])
+
+
+def progress(summary: Summary, scored: list[CandidateSummary]) -> Figure:
+    """A line per rung, since scores from different budgets do not compare."""
+    figure, (axes,) = canvas.panels(right=1.6)
+    unit, unit_name = next((u for u in _TIME_UNITS if summary.seconds >= 3 * u[0]), _TIME_UNITS[-1])
+    colours = matplotlib.colormaps["viridis"](np.linspace(0.85, 0, len(summary.rungs)))
+    running_best = np.minimum if merit(summary.metric, 1) < 0 else np.maximum
+    for at, rung in enumerate(summary.rungs):
+        reached = [c for c in scored if len(c.rung_scores) > at]
+        if marks := sorted((c.rung_seconds[at], c.rung_scores[at]) for c in reached):
+            times, scores = np.array([*marks, (summary.seconds, marks[-1][1])]).T
+            best = running_best.accumulate(scores)
+            style = {"color": colours[at], "marker": "o", "markersize": 3.5, "markevery": [0]}
+            axes.step(times / unit, best, where="post", label=str(rung), **style)
+    axes.set(xlabel=f"Running time ({unit_name})", ylabel=metric_title(summary.metric))
+    canvas.score_ticks(axes.yaxis, summary.metric)
+    canvas.legend_beside(axes, "Best at")
+    return figure
+
+
+def score_against_size(
+    metric: str,
+    sizes: Sequence[int],
+    scores: Sequence[float],
+    star: int | None = None,
+    names: Sequence[str] = (),
+) -> Figure:
+    """`star` is the place of one to mark. With `names`, the points are numbered and listed."""
+    names = [f"{at + 1}  {canvas.label(name, 36)}" for at, name in enumerate(names)]
+    right = canvas.room_for(names) + 0.3 if names else 0.2
+    figure, (axes,) = canvas.panels(size=(2.7, max(2.2, 0.16 * len(names))), right=right)
+    x, y = np.maximum(sizes, 1), np.array(scores)
+    front = pareto_front(sizes, [merit(metric, score) for score in scores])
+    axes.step(x[front], y[front], "o-", where="post", color=canvas.ORANGE, markersize=7)
+    axes.scatter(x, y, s=16, color=canvas.BLUE, linewidths=0, zorder=2.5)
+    if star is not None:
+        axes.scatter(x[star], y[star], **_STAR)
+    for at in range(len(names)):
+        axes.annotate(str(at + 1), (x[at], y[at]), (5, 3), textcoords="offset points")
+    if names:
+        axes.text(1.06, 1, "\n".join(names), transform=axes.transAxes, va="top")
+    axes.set(xscale="log", xlabel="Parameters", ylabel=metric_title(metric))
+    axes.margins(0.1)
+    canvas.log_ticks(axes.xaxis, ticker.EngFormatter(sep="").format_eng)
+    canvas.score_ticks(axes.yaxis, metric)
+    return figure

@@ -1,0 +1,103 @@
+"""The winners side by side: one ranking and one verdict per test set."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from orchestrator.report import cells
+from orchestrator.report.document import Block, Cell, Entry, Figure, Section, Table, Text
+from orchestrator.report.figures.search import score_against_size
+from orchestrator.report.results import Contest, Results, Winner
+from orchestrator.report.sections import published
+from orchestrator.report.verdict import Pair, compare_pairs, contest_verdict
+from orchestrator.wording import duration, plural
+
+
+def section(results: Results) -> Section:
+    parts = [Section(contest.name, list(_blocks(contest))) for contest in results.contests]
+    apart = Text("Each test set has its own ranking: scores on different images do not compare.")
+    return Section("Comparison", [apart] if len(parts) > 1 else [], parts)
+
+
+def _blocks(contest: Contest) -> Iterator[Block]:
+    pairs, metric, ranked = compare_pairs(contest), contest.metric, contest.ranked
+    yield Text(contest_verdict(contest, pairs), "verdict", main=True)
+    yield Table.of(
+        f"comparison-{contest.name}",
+        f"{contest.name}: {plural(contest.images, 'test image')}, by {cells.metric_name(metric)}",
+        [_record(winner, metric) | published.columns(winner) for winner in ranked],
+        [*_notes(contest), *published.notes(ranked)],
+        main=True,
+    )
+    if pairs:
+        yield _paired_tests(contest, pairs)
+    if len(set(sizes := [winner.best.parameters for winner in ranked])) > 1:
+        scores, names = [each.estimate(metric).value for each in ranked], [w.name for w in ranked]
+        yield Figure(
+            f"size-{contest.name}",
+            "Test score against size. The line is the Pareto front: nothing smaller scores better.",
+            partial(score_against_size, metric, sizes, scores, names=names),
+        )
+
+
+def _record(winner: Winner, ranking: str) -> dict[str, Entry]:
+    best, scores = winner.best, winner.best.test or {}
+    record: dict[str, Entry] = {"Sweep": winner.name, "Model": winner.model}
+    record["Weights"] = winner.weights
+    for metric in dict.fromkeys((ranking, "accuracy", "f1", "top5")):
+        if metric in scores:
+            interval = winner.estimate(metric).interval
+            record[cells.metric_title(metric)] = cells.score(metric, scores[metric], interval)
+    return record | {
+        "Error rate": cells.share(1 - scores["accuracy"]),
+        "Training time": Cell(
+            duration(best.training_seconds) + "†" * best.shared_device,
+            {"(s)": best.training_seconds, "on a shared device": best.shared_device},
+        ),
+        "Parameters": cells.count(best.parameters),
+        "Latency": Cell(
+            f"{best.latency_ms:.2f} ms", {"(ms)": best.latency_ms, "device": best.device}
+        ),
+        "Training images": cells.count(best.training_images),
+        "Candidates": cells.count(len(winner.summary.candidates)),
+    }
+
+
+def _notes(contest: Contest) -> Iterator[str]:
+    winners = contest.ranked
+    means = "F1 is the mean over classes."
+    if winners[0].summary.data.multilabel:
+        means = "Each score is the mean over classes of a yes-or-no question."
+    yield f"Ranges are 95% confidence intervals. {means}"
+    devices = {winner.best.device for winner in winners}
+    where = cells.listed([f"{winner.best.device} for {winner.name}" for winner in winners])
+    yield (
+        "Training time is the final model's, and latency is for one image, on "
+        f"{devices.pop() if len(devices) == 1 else where}."
+    )
+    if any(winner.best.shared_device for winner in winners):
+        yield "† Other trials shared the device, so training alone may be faster."
+
+
+def _paired_tests(contest: Contest, pairs: list[Pair]) -> Table:
+    metric = contest.metric
+    records: list[dict[str, Entry]] = [
+        {
+            "Ahead": pair.ahead.name,
+            "Behind": pair.behind.name,
+            f"Gap in {cells.metric_name(metric)}": cells.score(
+                metric, abs(pair.ahead.estimate(metric).value - pair.behind.estimate(metric).value)
+            ),
+            "p": cells.p_value(pair.p),
+            "Adjusted p": cells.p_value(pair.adjusted_p),
+            "Verdict": "different" if pair.differs else "tied",
+        }
+        for pair in pairs
+    ]
+    note = (
+        f"Two-sided {pairs[0].ahead.estimate(metric).test_name}, with Holm's correction for "
+        f"{plural(len(pairs), 'comparison')}. It compares these trained models; another training "
+        "seed would give other ones. Tied does not mean proven equal."
+    )
+    return Table.of(
+        f"paired-tests-{contest.name}", f"{contest.name}: paired tests", records, [note]
+    )

@@ -1,0 +1,82 @@
+"""The images: how many of each class are in each split, and what they look like."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from orchestrator.report import cells
+from orchestrator.report.document import Block, Entry, Figure, Section, Table, Text
+from orchestrator.report.figures import canvas
+from orchestrator.report.figures.pictures import Tile, in_rows, sheet
+from orchestrator.report.results import Results, Winner, grouped, told_apart
+from trainables.data.splits import TEST, TRAIN_ONLY
+from trainables.evidence import Evidence, Pictures
+
+_MOST_ROWS = 15  # classes up to which each has a row of samples
+_SAMPLES = 8
+
+
+def section(results: Results) -> Section:
+    groups = grouped(results.winners, _split)
+    names = told_apart([group[0].summary.data.name for group in groups], "split")
+    parts = [Section(n, list(_blocks(n, group))) for n, group in zip(names, groups, strict=True)]
+    return Section("Data", sections=parts)
+
+
+def _split(winner: Winner) -> tuple[str, bytes]:
+    return winner.summary.data.fingerprint, winner.source.evidence.sides.tobytes()
+
+
+def _blocks(name: str, winners: list[Winner]) -> Iterator[Block]:
+    summary, evidence = winners[0].summary, winners[0].source.evidence
+    part = "" if summary.data.complete else " These images are only a part of the data set."
+    yield Text(f"Used by {cells.listed([winner.name for winner in winners])}.{part}")
+    yield from (Text(note, "warning") for note in summary.data.notes)
+    yield _counts(name, evidence, summary.classes, summary.study.data.folds)
+    for winner in winners:
+        if (pictures := winner.source.pictures) is not None:
+            yield _samples(name, pictures, winner)
+            break
+
+
+def _counts(name: str, evidence: Evidence, classes: list[str], folds: int) -> Table:
+    sides, labels = evidence.sides, evidence.labels
+    splits = {"Train": sides == TRAIN_ONLY, "Validation": sides == 0}
+    if folds > 1:
+        splits = {f"Train and validation ({folds} folds)": sides >= 0}
+    splits |= {"Test": sides == TEST, "All": sides >= TEST}
+    columns = {
+        title: [*_class_counts(labels[rows], len(classes)), rows.sum()]
+        for title, rows in splits.items()
+        if rows.any()
+    }
+    records: list[dict[str, Entry]] = [
+        {"Class": label, **{title: cells.count(counts[at]) for title, counts in columns.items()}}
+        for at, label in enumerate([*classes, "All images"])
+    ]
+    notes = ["An image may have several classes, or none."] if labels.ndim == 2 else []
+    return Table.of(f"data-{name}", f"{name}: images of each class", records, notes)
+
+
+def _class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
+    return (labels == 1).sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=classes)
+
+
+def _samples(name: str, pictures: Pictures, winner: Winner) -> Figure:
+    trained = np.isin(pictures.rows, winner.train.rows)
+    labels, thumbnails = (
+        winner.source.evidence.labels[pictures.rows[trained]],
+        pictures.thumbnails[trained],
+    )
+    samples = [
+        (label, thumbnails[has][:_SAMPLES])
+        for at, label in enumerate(winner.summary.classes)
+        if (has := labels[:, at] == 1 if labels.ndim == 2 else labels == at).any()
+    ]
+    caption = f"Training images of {name}, by class."
+    if len(samples) > _MOST_ROWS:
+        tiles = [Tile(images[0], canvas.label(label, 14)) for label, images in samples]
+        return Figure(f"samples-{name}", caption, lambda: sheet(in_rows(tiles, 13), 0.62, 0.22))
+    rows = [[Tile(image) for image in images] for _, images in samples]
+    names = [canvas.label(label) for label, _ in samples]
+    return Figure(f"samples-{name}", caption, lambda: sheet(rows, 0.45, names=names))

@@ -1,0 +1,65 @@
+"""Classifiers on frozen features: AUC by class, and what layer and classifier are worth."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from orchestrator.report import cells
+from orchestrator.report.document import Entry, Section, Table
+from orchestrator.report.results import Results, Winner, grouped
+from orchestrator.wording import params_text
+
+
+def section(results: Results) -> Section:
+    frozen = [winner for winner in results.winners if winner.summary.origin == "frozen"]
+    if not frozen:
+        return Section("Frozen features")
+    names = {winner: contest.name for contest in results.contests for winner in contest.entrants}
+    groups = grouped(frozen, lambda winner: names.get(winner) or winner)
+    tables = [_auc(names.get(group[0], group[0].name), group) for group in groups]
+    return Section("Frozen features", [*tables, _configurations(frozen)])
+
+
+def _auc(name: str, winners: list[Winner]) -> Table:
+    by_sweep = {f"{winner.name} AUC": winner.held_out.class_auc for winner in winners}
+    records: list[dict[str, Entry]] = [
+        {"Class": label, **{title: cells.score("auc", auc[at]) for title, auc in by_sweep.items()}}
+        for at, label in enumerate(winners[0].summary.classes)
+    ]
+    means = {title: _mean(auc) for title, auc in by_sweep.items()}
+    records.append({"Class": "Mean over classes", **means})
+    caption = f"{name}: AUC of each class on the {winners[0].held_out_name} images"
+    return Table.of(f"frozen-auc-{name}", caption, records)
+
+
+def _mean(auc: np.ndarray) -> Entry:
+    return None if np.isnan(auc).all() else cells.score("auc", np.nanmean(auc))
+
+
+def _configurations(winners: list[Winner]) -> Table:
+    records = [record for winner in winners for record in _ranks(winner)]
+    note = (
+        "Validation scores, on the folds that all of a backbone's candidates finished; the winner "
+        "was chosen on all folds. Intermediate is the median candidate."
+    )
+    caption = "Each backbone's best, intermediate and worst configuration"
+    return Table.of("frozen-configurations", caption, records, [note], main=True)
+
+
+def _ranks(winner: Winner) -> Iterator[dict[str, Entry]]:
+    summary = winner.summary
+    rung = min(len(each.rung_scores) for each in winner.scored) - 1
+    ordered = winner.ranked_at(rung)
+    places = {0: "best"}
+    places.setdefault(len(ordered) - 1, "worst")
+    places.setdefault((len(ordered) - 1) // 2, "intermediate")
+    for at, place in sorted(places.items()):
+        yield {
+            "Sweep": winner.name,
+            "Backbone": winner.model,
+            "Rank": place,
+            "Configuration": params_text(ordered[at].params) or "as in the study",
+            "Metric": cells.metric_name(summary.metric),
+            "Score": cells.score(summary.metric, ordered[at].rung_scores[rung]),
+            "Folds": cells.count(summary.rungs[rung].folds),
+        }

@@ -1,0 +1,57 @@
+"""Each model on each data set."""
+
+from collections.abc import Iterator
+
+from orchestrator.report import cells
+from orchestrator.report.document import Entry, Section, Table
+from orchestrator.report.results import Contest, Results, Winner, grouped
+from orchestrator.report.sections import published
+
+
+def section(results: Results) -> Section:
+    if len(results.contests) < 2:
+        return Section("Generalisation")
+    tested = [winner for contest in results.contests for winner in contest.entrants]
+    records = [
+        _record(name, row, results.contests)
+        for same in grouped(tested, lambda winner: (winner.model, winner.weights))
+        for name, row in _rows(same)
+    ]
+    notes = ["Each column is another test set: compare down a column, not along a row."]
+    notes += published.notes(tested)
+    table = Table.of("generalisation", "Test scores of models by data sets", records, notes, True)
+    return Section("Generalisation", [table])
+
+
+def _rows(winners: list[Winner]) -> Iterator[tuple[str, list[Winner]]]:
+    """A model's sweeps share a row unless two would share a cell: none is picked by its score."""
+    model = winners[0].model
+    if _fit_one_row(winners):
+        yield model, winners
+        return
+    for study in grouped(winners, _study):
+        if _fit_one_row(study) and len(study) > 1:
+            yield f"{model} ({_study(study[0])})", study
+        else:
+            yield from ((f"{model} ({winner.name})", [winner]) for winner in study)
+
+
+def _study(winner: Winner) -> str:
+    return winner.name.rpartition("/")[0] if "/" in winner.summary.name else winner.name
+
+
+def _fit_one_row(winners: list[Winner]) -> bool:
+    return len({winner.summary.data.test_fingerprint for winner in winners}) == len(winners)
+
+
+def _record(name: str, row: list[Winner], contests: list[Contest]) -> dict[str, Entry]:
+    record: dict[str, Entry] = {"Model": name, "Weights": row[0].weights}
+    for contest in contests:
+        metric, measured, cited = contest.metric, None, None
+        if winner := next((each for each in row if each in contest.entrants), None):
+            estimate = winner.estimate(metric)
+            measured = cells.score(metric, estimate.value, estimate.interval)
+            cited = cells.score(metric, winner.published.get(metric))
+        title = f"{contest.name} {cells.metric_name(metric)}"
+        record |= {title: measured, f"Published {title}": cited}
+    return record

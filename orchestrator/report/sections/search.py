@@ -1,0 +1,144 @@
+"""One sweep's search: what won, what mattered, and what early stopping saved."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from orchestrator.report import cells
+from orchestrator.report.document import Block, Entry, Figure, Section, StudyFile, Table, Text
+from orchestrator.report.figures import search as figures
+from orchestrator.report.results import Sweep, Winner
+from orchestrator.report.stats.search import FEWEST_FOR_IMPORTANCE, edge_of, importances
+from orchestrator.report.verdict import fold_verdict
+from orchestrator.search.summary import Summary
+from orchestrator.study.space import Dimension, Range
+from orchestrator.wording import duration, plural, value_text
+from trainables.metrics import merit
+
+_FEWEST_FOR_FRONT = 5
+
+
+def section(sweep: Sweep) -> Section:
+    blocks = list(_winning(sweep)) if isinstance(sweep, Winner) else []
+    if sweep.summary.candidates:
+        blocks += [_candidates(sweep), *_savings(sweep.summary)]
+    if len(sweep.scored) > 1:
+        blocks += [*_parameters(sweep), _progress(sweep), *_size(sweep)]
+    return Section("Search", blocks)
+
+
+def _winning(winner: Winner) -> Iterator[Block]:
+    params, dimensions = winner.best.params, winner.summary.study.space.dimensions
+    yield Text(f"{winner.name}: {fold_verdict(winner)}", "verdict", main=len(winner.scored) > 1)
+    edges = {key: edge_of(dimensions[key], value) for key, value in params.items()}
+    records: list[dict[str, Entry]] = [
+        {
+            "Parameter": key,
+            "Winning value": cells.value(value),
+            "Searched": _span(dimensions[key]),
+            "Edge": edges[key],
+        }
+        for key, value in params.items()
+    ]
+    if records:
+        yield Table.of(f"{winner.name}-winning-values", "The winning values", records)
+    if ends := [f"{key} ({edge} end)" for key, edge in edges.items() if edge]:
+        text = (
+            f"{winner.name}: the winner is at the edge of the searched range for "
+            f"{cells.listed(ends)}. A wider range, where there is one, may hold a better value."
+        )
+        yield Text(text, "warning", main=True)
+    caption = "The study file that retrains the winner:"
+    yield StudyFile(f"{winner.name}-winner", caption, winner.source.winning_study)
+
+
+def _span(dimension: Dimension) -> str:
+    if not isinstance(dimension, Range):
+        return ", ".join(map(value_text, dimension.choices))
+    scale = ", log scale" if dimension.log else ""
+    return f"{value_text(dimension.low)} to {value_text(dimension.high)}{scale}"
+
+
+def _candidates(sweep: Sweep) -> Table:
+    summary, keys = sweep.summary, sweep.summary.study.space.dimensions
+    records: list[dict[str, Entry]] = [
+        {
+            "Candidate": cells.count(each.number),
+            "State": each.state,
+            "Reached": str(summary.rungs[len(scores) - 1]) if scores else None,
+            cells.metric_title(summary.metric): cells.score(summary.metric, (scores or [None])[-1]),
+            "Parameters": None if each.parameters is None else cells.count(each.parameters),
+            **{key: cells.value(each.params[key]) if key in each.params else None for key in keys},
+        }
+        for each in summary.ranked()
+        for scores in [each.rung_scores]
+    ]
+    note = "Validation scores. They compare only between candidates that reached the same budget."
+    return Table.of(f"{sweep.name}-candidates", "The candidates", records, [note])
+
+
+def _savings(summary: Summary) -> Iterator[Text]:
+    """A candidate that failed or is still training has saved nothing, so it does not count."""
+    judged = [each for each in summary.candidates if each.state in ("complete", "pruned")]
+    cost, unit = summary.rungs[-1].cost, "epoch" if summary.study.has_epochs else "fit"
+    trained, full = sum(each.epochs for each in judged), cost * len(judged)
+    if trained < full:
+        spent = sum(each.seconds for each in judged)
+        saved = sum(each.seconds * (cost / each.epochs - 1) for each in judged if each.epochs)
+        yield Text(
+            f"Early stopping saved {1 - trained / full:.0%} of the training: {trained:,} of "
+            f"{plural(full, unit)} were run, in {duration(spent)} of slot time. At each "
+            f"candidate's own pace the rest would have taken about {duration(saved)}."
+        )
+    elif judged:
+        yield Text(f"Early stopping saved nothing: it took the full {plural(full, unit)}.")
+
+
+def _parameters(sweep: Sweep) -> Iterator[Block]:
+    summary, scored = sweep.summary, sweep.scored
+    budget = f"{summary.rungs[0]}, which every candidate had"
+    diverged = [each for each in summary.candidates if each.state == "diverged"]
+    merits = [merit(summary.metric, each.rung_scores[0]) for each in scored]
+    tried = [each.params for each in (*scored, *diverged)]
+    shares = importances(tried, merits + [-math.inf] * len(diverged))
+    if not shares:
+        yield Text(
+            f"Parameter importance needs two varied parameters, and {FEWEST_FOR_IMPORTANCE} "
+            "candidates with differing scores."
+        )
+    yield Figure(
+        f"{sweep.name}-parameters",
+        f"Validation score against each parameter, after {budget}. A star marks the winner.",
+        partial(figures.score_against_parameters, summary, scored),
+    )
+    if shares:
+        yield Figure(
+            f"{sweep.name}-importance",
+            f"Parameter importance for the ranking after {summary.rungs[0]}: a rough guide, from "
+            f"{plural(len(tried), 'candidate')}.",
+            partial(figures.importance, shares),
+        )
+
+
+def _progress(sweep: Sweep) -> Figure:
+    caption = "The best validation score over time, at each budget."
+    draw = partial(figures.progress, sweep.summary, sweep.scored)
+    return Figure(f"{sweep.name}-progress", caption, draw)
+
+
+def _size(sweep: Sweep) -> Iterator[Block]:
+    """At the largest budget that enough candidates of different sizes reached."""
+    summary = sweep.summary
+    for rung in reversed(range(len(summary.rungs))):
+        reached = sweep.ranked_at(rung)
+        sizes = [each.parameters or 0 for each in reached]
+        if len(set(sizes)) > 1 and (len(reached) >= _FEWEST_FOR_FRONT or rung == 0):
+            scores = [each.rung_scores[rung] for each in reached]
+            places = {each.number: at for at, each in enumerate(reached)}
+            star = places.get(summary.best.number) if summary.best else None
+            yield Figure(
+                f"{sweep.name}-size",
+                f"Validation score against size after {summary.rungs[rung]}, and the Pareto front.",
+                partial(figures.score_against_size, summary.metric, sizes, scores, star),
+            )
+            return

@@ -1,0 +1,38 @@
+"""The validation scores that chose each winner, beside its test score."""
+
+from orchestrator.report import cells
+from orchestrator.report.document import Entry, Section, Table
+from orchestrator.report.results import Results, Winner
+from orchestrator.report.sections import published
+
+_NOTE = (
+    "The validation mean chose the winner, so it is optimistic; the test images had no part in the "
+    "choice. The spread is the standard deviation over folds. The rows are not ranked."
+)
+
+
+def section(results: Results) -> Section:
+    if not (winners := results.winners):
+        return Section("Cross-validation")
+    folds = max(winner.summary.study.data.folds for winner in winners)
+    records = [_record(winner, folds) for winner in winners]
+    notes = [_NOTE, *published.notes([winner for winner in winners if not winner.best.test])]
+    table = Table.of("cross-validation", "Each winner's folds", records, notes, main=True)
+    return Section("Cross-validation", [table])
+
+
+def _record(winner: Winner, folds: int) -> dict[str, Entry]:
+    best, metric = winner.best, winner.summary.metric
+    scores = winner.summary.candidates[best.number].folds
+    by_fold = dict(enumerate(scores))
+    return {
+        "Sweep": winner.name,
+        "Data": winner.summary.data.name,
+        "Metric": cells.metric_name(metric),
+        **{f"Fold {at + 1}": cells.score(metric, by_fold.get(at)) for at in range(folds)},
+        "Mean (chose the winner)": cells.score(metric, best.mean),
+        "Spread": cells.score(metric, best.std) if len(scores) > 1 else None,
+        "Test": cells.score(metric, (best.test or {}).get(metric)),
+        # With a test set, they are in the comparison.
+        **({} if best.test else published.columns(winner)),
+    }

@@ -1,0 +1,103 @@
+"""How far a score may be off, and whether two scores differ by more than chance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special, stats
+
+from orchestrator.report.predictions import Predictions
+from orchestrator.report.stats.jackknife import leave_one_out, standard_error
+
+ALPHA = 0.05
+_FROM_PROBABILITIES = ("auc", "average_precision", "loss")
+_NO_SPREAD = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A score on a sample of images."""
+
+    metric: str
+    value: float
+    predictions: Predictions
+
+    @cached_property
+    def hits(self) -> np.ndarray | None:
+        """Which images are right, if the score is just the share of those."""
+        if self.metric == "top5":
+            # As in scikit-learn, a tie goes to the later class.
+            top = np.argsort(self.predictions.probabilities, axis=1, kind="stable")[:, -5:]
+            return (top == self.predictions.labels[:, None]).any(1)
+        plain = self.metric == "accuracy" and not self.predictions.multilabel
+        return ~self.predictions.wrong if plain else None
+
+    @cached_property
+    def left_out(self) -> np.ndarray:
+        return leave_one_out(self.metric, self.predictions)
+
+    @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        """None where the images show no spread to go by, as with a perfect F1."""
+        if self.hits is not None:
+            return share_interval(int(self.hits.sum()), len(self.hits))
+        error, value = standard_error(self.left_out), self.value
+        if not error > _NO_SPREAD:
+            return None
+        reach = float(stats.t.isf(ALPHA / 2, len(self.predictions) - 1)) * error
+        if self.metric == "loss":
+            return max(value - reach, 0), value + reach
+        if not 0 < value < 1:
+            return None
+        # On the logit scale, since a score near either end has a lopsided error.
+        ends = special.logit(value) + np.array([-reach, reach]) / (value * (1 - value))
+        return float(special.expit(ends[0])), float(special.expit(ends[1]))
+
+    @property
+    def test_name(self) -> str:
+        return "paired jackknife t-test" if self.hits is None else "exact McNemar test"
+
+
+def share_interval(hits: int, count: int) -> tuple[float, float]:
+    ends = stats.binomtest(hits, count).proportion_ci(1 - ALPHA, "wilson")
+    return float(ends.low), float(ends.high)
+
+
+def paired_p(one: Estimate, other: Estimate) -> float:
+    """Two-sided, for two models' scores on the same images in the same order."""
+    if one.hits is not None and other.hits is not None:
+        wins, differing = int((one.hits & ~other.hits).sum()), int((one.hits != other.hits).sum())
+        return float(stats.binomtest(wins, differing).pvalue) if differing else 1.0
+    error = standard_error(one.left_out - other.left_out)
+    p = _two_sided(one.value - other.value, error, len(one.predictions) - 1)
+    if one.metric in _FROM_PROBABILITIES:
+        return p
+    # The t distribution is too bold when few answers differ: no exact test could go below this.
+    differing = int((one.predictions.claimed != other.predictions.claimed).any(1).sum())
+    return max(p, min(2.0 ** (1 - differing), 1.0))
+
+
+def across_folds_p(one: Sequence[float], other: Sequence[float], folds: int) -> float | None:
+    """Nadeau and Bengio's corrected t-test, on the two or more of `folds` that both finished.
+
+    Folds share training images, so the variance gains the ratio of validation to training images.
+    None if the gap is the same on every fold, which leaves no noise to judge it by.
+    """
+    gaps = np.array([a - b for a, b in zip(one, other, strict=False)])
+    error = np.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + 1 / (folds - 1)))
+    return _two_sided(gaps.mean(), error, len(gaps) - 1) if error > _NO_SPREAD else None
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false difference among them is at most ALPHA."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
+    adjusted[order] = np.maximum.accumulate(scaled).clip(max=1)
+    return adjusted.tolist()
+
+
+def _two_sided(gap: float, error: float, freedom: int) -> float:
+    """Without any spread the noise is unknown rather than absent, so nothing is concluded."""
+    return float(2 * stats.t.sf(abs(gap) / error, freedom)) if error > _NO_SPREAD else 1.0

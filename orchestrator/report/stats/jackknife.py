@@ -1,0 +1,96 @@
+"""A score with each image left out in turn, in closed form.
+
+The spread of these gives a standard error with no resampling and no seed. The scores are those of
+`trainables.metrics`, which would take hours to call once per image.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from orchestrator.report.predictions import Counts, Predictions, ratio
+
+
+def leave_one_out(metric: str, predictions: Predictions) -> np.ndarray:
+    """(N,). Not for single-label accuracy or top-5, which have exact methods."""
+    if metric == "loss" and not predictions.multilabel:
+        chances = predictions.probabilities[np.arange(len(predictions)), predictions.labels]
+        return _mean_without(_losses(chances), np.ones(len(predictions), bool))
+    total, defined = np.zeros(len(predictions)), np.zeros(len(predictions))
+    for scores in _by_class(metric, predictions):
+        total += np.nan_to_num(scores)
+        defined += ~np.isnan(scores)
+    return ratio(total, defined)
+
+
+def standard_error(left_out: np.ndarray) -> float:
+    """NaN if the score needs every image."""
+    return float(np.sqrt((len(left_out) - 1) * left_out.var()))
+
+
+def _by_class(metric: str, predictions: Predictions) -> Iterator[np.ndarray]:
+    """NaN where the class does not count towards the mean."""
+    for number, truth in enumerate(predictions.truth.T):
+        chance = predictions.probabilities[:, number]
+        if metric == "auc":
+            yield _auc(truth, chance)
+        elif metric == "average_precision":
+            yield _average_precision(truth, chance)
+        elif metric == "loss":
+            yield _mean_without(_losses(np.where(truth == 1, chance, 1 - chance)), truth >= 0)
+        else:
+            outcomes = (outcome[:, number] for outcome in predictions.outcomes)
+            counts = Counts(*(outcome.sum() - outcome for outcome in outcomes))
+            yield _counted(metric, counts, predictions.multilabel)
+
+
+def _counted(metric: str, counts: Counts, multilabel: bool) -> np.ndarray:
+    absent = counts.false_alarms + counts.rejected
+    if metric == "balanced_accuracy" and not multilabel:
+        return ratio(counts.found, counts.present)
+    if metric == "balanced_accuracy":
+        sides = (counts.present > 0).astype(int) + (absent > 0)
+        return ratio(counts.recall + ratio(counts.rejected, absent, 0), sides)
+    seen = counts.present + (absent if multilabel else counts.false_alarms)
+    return np.where(seen > 0, getattr(counts, metric), np.nan)
+
+
+def _auc(truth: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """An image takes with it the pairs of a positive and a negative that it is part of."""
+    positive, negative = truth == 1, truth == 0
+    won = np.zeros(len(truth))
+    won[positive] = _below(chance[negative], chance[positive])
+    won[negative] = positive.sum() - _below(chance[positive], chance[negative])
+    pairs = (positive.sum() - positive) * (negative.sum() - negative)
+    return ratio(won[positive].sum() - won, pairs)
+
+
+def _below(others: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """How many of the others lie below each value; a tie is a half."""
+    others = np.sort(others)
+    return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / 2
+
+
+def _average_precision(truth: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """An image changes the precision at each positive that is not ranked above it."""
+    positive, negative = truth == 1, truth == 0
+    marks = np.sort(chance[positive])
+    hits = len(marks) - marks.searchsorted(marks)
+    calls = (truth >= 0).sum() - np.sort(chance[truth >= 0]).searchsorted(marks)
+    reach = marks.searchsorted(chance, "right")  # how many positives each image is counted at
+    precisions = hits / calls
+    totals = np.full(len(truth), precisions.sum())
+    for lost, leaving in ((0, negative), (1, positive)):
+        after = ratio(hits - lost, calls - 1, 0)
+        change = np.r_[0, np.cumsum(after - precisions)] - lost * np.r_[0, after]
+        totals[leaving] += change[reach[leaving]]
+    return ratio(totals, (len(marks) - positive) * (negative.sum() - negative > 0))
+
+
+def _losses(chances: np.ndarray) -> np.ndarray:
+    tiny = np.finfo(chances.dtype).eps
+    return -np.log(chances.clip(tiny, 1 - tiny).astype(np.float64))
+
+
+def _mean_without(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    return ratio(values[counted].sum() - values * counted, counted.sum() - counted)
