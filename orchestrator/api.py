@@ -11,11 +11,13 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.search.summary import Summary
 from orchestrator.search.workspace import Workspace
 from orchestrator.tracking.location import Location, summary_of
+from trainables.data.source import Progress, unwatched
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,8 +27,13 @@ if TYPE_CHECKING:
     from orchestrator.run.order import Order
     from orchestrator.run.outlook import Outlook
     from orchestrator.run.runner import Runner
+    from orchestrator.tracking.reader import PublishedSweep
+    from orchestrator.use.evaluating import Evaluation
+    from orchestrator.use.exporting import Export
+    from trainables.data.inspection import Findings
     from trainables.predictor import Predictor
 
+PathLike = str | os.PathLike[str]
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(min|[smhd])")
 
@@ -42,7 +49,7 @@ class Results:
 
 
 def make_order(
-    *studies: str | os.PathLike[str],
+    *studies: PathLike,
     candidates: int | None = None,
     folds: int | None = None,
     epochs: int | None = None,
@@ -69,9 +76,7 @@ def make_order(
     )
 
 
-def run(
-    *studies: str | os.PathLike[str], observer: "Observer | None" = None, **options: Any
-) -> Results:
+def run(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> Results:
     """Run, resume or extend these studies' sweeps. `options` are those of `make_order`."""
     runner = _runner(studies, observer, options)
     workspace = runner.workspace
@@ -79,9 +84,7 @@ def run(
     return Results([summary_of(workspace, folder) for folder in folders], runner.unavailable)
 
 
-def forecast(
-    *studies: str | os.PathLike[str], observer: "Observer | None" = None, **options: Any
-) -> "Outlook":
+def forecast(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> "Outlook":
     """What `run` would do and how long it would take on this machine. Writes no sweep."""
     from orchestrator.run.outlook import look_ahead
 
@@ -113,11 +116,43 @@ def results(name: str) -> "pd.DataFrame":
 
 def load_winner(name: str) -> "Predictor":
     """From MLflow, so from any machine that reaches the store."""
-    from orchestrator.tracking.reader import find_winner
     from trainables.predictor import Predictor
 
-    sweep = find_winner(Location.of(Workspace.default()), name)
-    return Predictor.load(sweep.model_folder)
+    return Predictor.load(_winner(name).model_folder)
+
+
+def evaluate(name: str, path: PathLike, progress: Progress = unwatched) -> "Evaluation":
+    """Score the winner on newly labelled images, leaving out any that it trained on."""
+    from orchestrator.use.evaluating import evaluate
+
+    return evaluate(_winner(name), Path(path).resolve(), progress)
+
+
+def export(
+    name: str,
+    out: PathLike,
+    int8: bool = False,
+    max_leakage: float | None = None,
+    progress: Progress = unwatched,
+) -> "Export":
+    """Write the winner as ONNX."""
+    from orchestrator.use.exporting import export
+
+    return export(_winner(name), Path(out), int8, max_leakage, progress)
+
+
+def init(path: PathLike, progress: Progress = unwatched) -> tuple[Path, "Findings"]:
+    """Write a study for these images in the current folder."""
+    from orchestrator.execution.slots import Request, this_machine
+    from orchestrator.study.drafting import draft_study
+
+    return draft_study(Path(path), this_machine(Request()).gpus > 0, progress)
+
+
+def _winner(name: str) -> "PublishedSweep":
+    from orchestrator.tracking.reader import find_winner
+
+    return find_winner(Location.of(Workspace.default()), name)
 
 
 def _runner(studies: Sequence[Any], observer: "Observer | None", options: Any) -> "Runner":

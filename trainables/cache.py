@@ -9,9 +9,10 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 
@@ -32,13 +33,16 @@ def path(name: str) -> Path:
     return root() / name
 
 
-def ensure(name: str, build: Callable[[Path], object]) -> Path:
-    """The entry's folder. If it is missing, one process fills it by calling `build(folder)`."""
+def ensure(name: str, build: Callable[[Path], object], wait: bool = True) -> Path:
+    """The entry's folder. If it is missing, one process fills it by calling `build(folder)`.
+
+    Without `wait`, it is still missing afterwards if another process is at work on it.
+    """
     folder = path(name)
     if folder.exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
+    with suppress(Timeout), FileLock(f"{folder}.lock", timeout=-1 if wait else 0):
         if not folder.exists():
             partial = Path(f"{folder}.partial")
             shutil.rmtree(partial, ignore_errors=True)

@@ -1,8 +1,6 @@
 """The only place where test images are read: after the winner is chosen."""
 
-import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +13,9 @@ from trainables.evidence import Evidence
 from trainables.jobs import Conclusion, Winner
 from trainables.learner import DivergedError, Learner
 from trainables.pictures import first_kernels, gather_pictures
-from trainables.predictor import Card, Predictor
+from trainables.predictor import Card, Predictor, latency_ms
 
 TRAIN_SAMPLE = 10_000  # training images that are scored, for the per-class training metrics
-_LATENCY_SECONDS, _LATENCY_CALLS = 0.3, 30
 
 
 def conclude(job: Conclusion, learner: Learner) -> Winner:
@@ -66,17 +63,6 @@ def conclude(job: Conclusion, learner: Learner) -> Winner:
     scores = None
     if len(test):
         scores = metrics.score_all(dataset.labels[test], evidence.test_probabilities)
-    latency = _latency_ms(model, torch.tensor(dataset.images[train[:1]], device=model.mean.device))
-    return Winner(scores, latency, learner.device.name, files)
-
-
-@torch.no_grad()
-def _latency_ms(model: torch.nn.Module, image: torch.Tensor) -> float:
-    """The median time for one image in fp32, on this slot's device."""
-    model(image).cpu()
-    times: list[float] = []
-    while len(times) < _LATENCY_CALLS and sum(times) < _LATENCY_SECONDS:
-        started = time.perf_counter()
-        model(image).cpu()
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times)
+    image = torch.tensor(dataset.images[train[:1]], device=model.mean.device)
+    with torch.no_grad():
+        return Winner(scores, latency_ms(lambda: model(image).cpu()), learner.device.name, files)

@@ -1,7 +1,7 @@
 """Errors that are the user's to read, so they are shown without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class SweepError(Exception):
@@ -26,3 +26,11 @@ def suggestion(word: str, valid: Iterable[str]) -> str:
     """The nearest valid spelling, or else all of them."""
     names = sorted(valid)
     return nearest(word, names) or (f"Choose from: {', '.join(names)}." if names else "")
+
+
+def listed(heading: str, problems: Iterable[str]) -> str:
+    return "\n  ".join([f"{heading}:", *problems])
+
+
+def examples(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (", …" if len(names) > 5 else "")

@@ -31,6 +31,13 @@ def probabilities_of(logits: np.ndarray, multilabel: bool) -> np.ndarray:
     return scaled / scaled.sum(1, keepdims=True)
 
 
+def confidence(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
+    """In each image's answer; with several labels, in the least certain of them."""
+    if multilabel:
+        return np.maximum(probabilities, 1 - probabilities).min(1)
+    return probabilities.max(1)
+
+
 def merit(metric: str, value: float) -> float:
     """The value on a scale where more is always better."""
     return -value if metric == "loss" else value

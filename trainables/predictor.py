@@ -1,8 +1,11 @@
 """A saved winner: a folder with its weights, its card and any code of the user's."""
 
 import json
+import os
 import shutil
-from collections.abc import Mapping
+import statistics
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,8 +17,13 @@ from safetensors.torch import load_file, save_file
 
 from trainables.calibration import Calibration
 from trainables.data.dataset import Shape
+from trainables.data.decode import conform_array
+from trainables.data.decoding import decode_files
+from trainables.data.files import find_images
+from trainables.metrics import confidence
 from trainables.models.catalogue import parse_options
-from trainables.models.classifier import Classifier, Views, build_classifier
+from trainables.models.classifier import Classifier, Views, build_classifier, channels_last
+from trainables.training.device import pick_device
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,16 @@ class Card:
     format: int = 1
 
 
+@dataclass(frozen=True)
+class Prediction:
+    image: str
+    label: str | list[str]  # a list for multi-label data
+    confidence: float
+
+
 _CARD = TypeAdapter(Card)
+_BATCH = 64
+_LATENCY_SECONDS, _LATENCY_CALLS = 0.3, 30
 
 
 class Predictor:
@@ -41,7 +58,7 @@ class Predictor:
         assets = {"code": folder / "code"} if (folder / "code").exists() else {}
         classifier = build_classifier(parse_options(card.model), card.shape, assets, card.views)
         classifier.load_state_dict(load_file(folder / "weights.safetensors"))
-        return cls(classifier, card)
+        return cls(channels_last(classifier.to(pick_device().where)), card)
 
     def save(self, folder: Path, assets: Mapping[str, Path]) -> None:
         weights = self.classifier.state_dict()
@@ -53,8 +70,45 @@ class Predictor:
             ignored = shutil.ignore_patterns("__pycache__")
             shutil.copytree(assets["code"], folder / "code", ignore=ignored)
 
+    def predict(self, *paths: str | os.PathLike[str]) -> list[Prediction]:
+        """For image files of any size, or folders of them."""
+        files, shape, classes = find_images(paths), self.card.shape, self.card.classes
+        batches = decode_files(files, shape.size, shape.channels)
+        chances = np.concatenate([self.probabilities(pixels) for pixels in batches])
+        labels: list[Any]
+        if self.card.calibration.multilabel:
+            labels = [[classes[number] for number in np.flatnonzero(row > 0.5)] for row in chances]
+        else:
+            labels = [classes[number] for number in chances.argmax(1)]
+        sure = confidence(chances, self.card.calibration.multilabel).tolist()
+        return [Prediction(*each) for each in zip(map(str, files), labels, sure, strict=True)]
+
+    def probabilities(self, images: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Calibrated float32 (N, K) for uint8 (N, H, W, C) images, or for those rows of them."""
+        return self.card.calibration(in_batches(self._logits, images, rows)).astype(np.float32)
+
     @torch.no_grad()
-    def probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        """Calibrated (N, K), for a batch of uint8 (N, H, W, C) in the card's shape."""
-        logits = self.classifier(torch.tensor(pixels, device=self.classifier.mean.device))
-        return self.card.calibration(logits.cpu().numpy())
+    def _logits(self, pixels: np.ndarray) -> np.ndarray:
+        shape = self.card.shape
+        pixels = np.stack([conform_array(each, shape.size, shape.channels) for each in pixels])
+        tensor = torch.from_numpy(np.ascontiguousarray(pixels)).to(self.classifier.mean.device)
+        return self.classifier(tensor).cpu().numpy()
+
+
+def in_batches(
+    work: Callable[[np.ndarray], np.ndarray], images: np.ndarray, rows: np.ndarray | None
+) -> np.ndarray:
+    rows = np.arange(len(images)) if rows is None else rows
+    parts = (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
+    return np.concatenate([work(images[part]) for part in parts])
+
+
+def latency_ms(call: Callable[[], object]) -> float:
+    """The median of a few calls, after one to warm up."""
+    call()
+    times: list[float] = []
+    while len(times) < _LATENCY_CALLS and sum(times) < _LATENCY_SECONDS:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times)

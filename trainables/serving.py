@@ -4,10 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainables.data.decode import conform_array
 from trainables.predictor import Predictor
-
-_BATCH = 64
 
 
 class Served:
@@ -16,10 +13,7 @@ class Served:
 
     def predict(self, model_input: np.ndarray) -> np.ndarray:
         """Probabilities (N, K), in the order of the class names, of uint8 (N, H, W, C) images."""
-        shape = self.predictor.card.shape
-        pixels = np.stack([conform_array(each, shape.size, shape.channels) for each in model_input])
-        batches = (pixels[start : start + _BATCH] for start in range(0, len(pixels), _BATCH))
-        return np.concatenate([self.predictor.probabilities(b) for b in batches], dtype=np.float32)
+        return self.predictor.probabilities(model_input)
 
 
 def _load_pyfunc(path: str) -> Served:

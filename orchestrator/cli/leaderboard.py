@@ -19,7 +19,7 @@ def leaderboard(
     about: About, candidates: Sequence[CandidateSummary], doing: Mapping[int, str] = {}
 ) -> Table:
     keys = list(about.study.space.dimensions)
-    rows = []
+    rows: list[list[str | Text]] = []
     for candidate in candidates:
         scores = candidate.rung_scores
         rung = about.rungs[len(scores) - 1]
@@ -81,7 +81,7 @@ def show_sweeps(
     if not as_json:
         terminal.show(*(part for summary in sweeps for part in describe(summary, rows)))
         return
-    skipped = [
+    skipped: list[dict[str, object]] = [
         {"name": name, "state": "unavailable", "error": why, "candidates": [], "best": None}
         for name, why in unavailable.items()
     ]

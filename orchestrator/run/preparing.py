@@ -1,6 +1,7 @@
 """Gathering what a sweep needs, and checking it against what the workspace remembers."""
 
 import uuid
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,29 @@ from orchestrator.study.schema import Study
 from orchestrator.study.space import Params
 from trainables import cache, metrics
 from trainables.data.dataset import Dataset
-from trainables.data.loading import load_dataset
+from trainables.data.loading import Fit, load_dataset
+from trainables.data.published import PUBLISHED
 from trainables.data.splits import UNUSED, Split, make_split
 from trainables.errors import InputError
 from trainables.jobs import REFIT, Trial
+from trainables.models.options import ModelOptions
+
+
+class Assets:
+    """Fetched once, so that editing a model's file during a run changes nothing."""
+
+    def __init__(self, study: Study) -> None:
+        self._fetched: dict[Hashable, dict[str, str]] = {}
+        self.code = self.of(study.candidate({})[0]).get("code")
+        # Of every choice of model too, so that missing weights are known before any training.
+        for key, dimension in study.space.dimensions.items():
+            for choice in getattr(dimension, "choices", ()) if key.startswith("model.") else ():
+                self.of(study.candidate({key: choice})[0])
+
+    def of(self, model: ModelOptions) -> dict[str, str]:
+        if model.assets_key not in self._fetched:
+            self._fetched[model.assets_key] = model.fetch_assets()
+        return self._fetched[model.assets_key]
 
 
 @dataclass(frozen=True)
@@ -32,7 +52,7 @@ class Prepared:
     dataset: Dataset
     split: Split
     about: About
-    code: str | None
+    assets: Assets
     stored: History | None  # None if the sweep starts afresh
 
     @property
@@ -42,7 +62,7 @@ class Prepared:
     @property
     def header(self) -> dict[str, Any]:
         """The ledger's first event."""
-        extras = {"given": sorted(self.sweep.given), "code": self.code}
+        extras = {"given": sorted(self.sweep.given), "code": self.assets.code}
         return self.about.model_dump(mode="json") | extras
 
     def create(self) -> None:
@@ -54,7 +74,7 @@ class Prepared:
         refit = fold == REFIT
         return Trial(
             images=self.dataset.entry,
-            assets=model.fetch_assets(),
+            assets=self.assets.of(model),
             model=model,
             recipe=recipe,
             mirrorable=self.study.data.mirrorable,
@@ -76,12 +96,12 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
         sweep = replace(sweep, study=with_stored_defaults(sweep, stored))
     study = sweep.study
     with within(sweep.name):
-        code = _fetch_assets(study).get("code")
-        dataset = load_dataset(study.data, observer.decoding)
+        model, assets = study.candidate({})[0], Assets(study)
+        dataset = load_dataset(study.data, observer.decoding, Fit(largest=model.largest_side))
         metric = _metric(study, dataset)
 
         if stored is not None:
-            changed = changes(stored, sweep, dataset.fingerprint, code)
+            changed = changes(stored, sweep, dataset.fingerprint, assets.code)
             if changed and stored.results:
                 raise InputError(
                     "a sweep of this name exists, and its results would not be comparable:\n"
@@ -92,7 +112,7 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
             failures = any(climber.failure for climber in stored.ladder.climbers)
             if stored.results or not (changed or failures):
                 split = Split(folder.split()["sides"], tuple(stored.about.data.notes))
-                return Prepared(sweep, folder, dataset, split, stored.about, code, stored)
+                return Prepared(sweep, folder, dataset, split, stored.about, assets, stored)
 
         split = make_split(dataset, study.data, _earlier_sides(study, dataset, workspace))
     about = About(
@@ -103,19 +123,11 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
         images=Images(train=len(split.development), test=len(split.test)),
         classes=list(dataset.classes),
         data=_facts(study, dataset, split),
-        origin=study.candidate({})[0].origin,
+        origin=model.origin,
         study=study,
         rungs=_rungs(study),
     )
-    return Prepared(sweep, folder, dataset, split, about, code, None)
-
-
-def _fetch_assets(study: Study) -> dict[str, str]:
-    """Of every choice of model, so that missing weights are known before any training."""
-    for key, dimension in study.space.dimensions.items():
-        for choice in getattr(dimension, "choices", ()) if key.startswith("model.") else ():
-            study.candidate({key: choice})[0].fetch_assets()
-    return study.candidate({})[0].fetch_assets()
+    return Prepared(sweep, folder, dataset, split, about, assets, None)
 
 
 def _metric(study: Study, dataset: Dataset) -> str:
@@ -135,11 +147,13 @@ def _rungs(study: Study) -> list[Rung]:
 
 def _facts(study: Study, dataset: Dataset, split: Split) -> DataFacts:
     name, test = study.data.name or Path(study.data.path or "").name, split.test
+    whole = PUBLISHED[study.data.name].images if study.data.name else len(dataset.ids)
     return DataFacts(
         name=name,
         fingerprint=dataset.fingerprint,
         test_fingerprint=cache.key(name, dataset.ids[test].tolist(), dataset.labels[test].tolist()),
         multilabel=dataset.multilabel,
+        complete=min(study.data.limit or whole, len(dataset.ids)) >= whole,
         validation_images=len(split.validation(0)),
         notes=list(split.notes),
     )

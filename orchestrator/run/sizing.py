@@ -23,7 +23,7 @@ def size_filter(prepared: Prepared) -> Callable[[Params], bool]:
     @functools.lru_cache(maxsize=4096)
     def fits(model: str) -> bool:
         options = parse_options(json.loads(model))
-        assets = options.fetch_assets()
+        assets = prepared.assets.of(options)
         code = {"code": cache.path(assets["code"])} if "code" in assets else {}
         for device in ("meta", "cpu"):  # the first allocates nothing, but not every model builds
             with suppress(Exception), torch.device(device):

@@ -23,6 +23,7 @@ class DataFacts(BaseModel):
     fingerprint: str
     test_fingerprint: str  # equal for sweeps that are tested on the same images
     multilabel: bool
+    complete: bool = False  # neither limited nor a sample of a published data set
     validation_images: int  # in the first fold
     notes: list[str]
 

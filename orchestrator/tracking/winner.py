@@ -14,8 +14,10 @@ from mlflow.types import Schema, TensorSpec
 import trainables
 from trainables.evidence import Pictures
 
-_NEEDED = ("torch", "torchvision", "timm", "safetensors", "pillow", "pydantic", "numpy")
-_NEEDED += ("filelock", "platformdirs", "mlflow")
+_NEEDED = (
+    *("torch", "torchvision", "timm", "safetensors", "numpy", "pillow"),
+    *("pydantic", "filelock", "platformdirs", "mlflow"),
+)
 
 
 def log_winner(client: MlflowClient, run: str, files: Path, pictures: bool) -> None:

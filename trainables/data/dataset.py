@@ -32,6 +32,7 @@ class Dataset:
     parts: np.ndarray  # (N,) of Part; all TRAIN where the data has no split of its own
     groups: np.ndarray  # (N,) str
     fingerprint: str  # of the content, wherever the files lie
+    notes: tuple[str, ...]
 
     @property
     def multilabel(self) -> bool:
@@ -56,6 +57,7 @@ def _open(entry: str, folder: Path) -> Dataset:
             images=np.load(folder / "images.npy", mmap_mode="r").view(np.ndarray),
             classes=tuple(about["classes"]),
             fingerprint=about["fingerprint"],
+            notes=tuple(about.get("notes", ())),
             **index,
         )
 
@@ -78,4 +80,5 @@ def write_index(folder: Path, listing: Listing, digests: np.ndarray) -> None:
         hashed.update(array.tobytes())
     np.savez(folder / "index.npz", ids=np.array(listing.ids), allow_pickle=False, **content)
     about = {"classes": list(listing.classes), "fingerprint": hashed.hexdigest()[:20]}
+    about["notes"] = list(listing.notes)
     (folder / "about.json").write_text(json.dumps(about), encoding="utf-8")

@@ -1,6 +1,10 @@
 """From a study's `data` section to a Dataset, decoding only what is not cached."""
 
-from concurrent.futures import ThreadPoolExecutor
+import math
+import shutil
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -8,38 +12,108 @@ import numpy as np
 
 from trainables import cache
 from trainables.data.dataset import Dataset, digest, open_dataset, write_index
-from trainables.data.decode import conform_array, decode
+from trainables.data.decode import Size, conform_array
+from trainables.data.decoding import Header, decode_files, read_headers
 from trainables.data.published import PUBLISHED
-from trainables.data.source import Listing, Progress, Source
-from trainables.data.spec import DataSpec
+from trainables.data.source import Listing, Progress, Source, unwatched
+from trainables.data.spec import MAX_SIZE, DataSpec
+from trainables.errors import InputError, nearest
 
 _FORMAT = 1  # of a cache entry; raise it when decoding gives other pixels
+_ARRAY_ROWS = 1000
 
 
-def load_dataset(spec: DataSpec, progress: Progress = lambda done, total: None) -> Dataset:
-    source = _source(spec)
-    size = spec.size or source.size
-    stats = [(file, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in source.files]
-    entry = f"images/{cache.key(_FORMAT, spec.name, size, source.options, stats)}"
-    cache.ensure(entry, lambda folder: _write(folder, source.read(), size, progress))
+@dataclass(frozen=True)
+class Fit:
+    """What images are brought to. Whatever is left open follows the images."""
+
+    size: Size | None = None
+    channels: int | None = None
+    largest: int = 64  # the side that files are reduced to, if they are larger and `size` is open
+
+
+def load_dataset(spec: DataSpec, progress: Progress = unwatched, fit: Fit = Fit()) -> Dataset:
+    source = open_source(spec)
+    if spec.size is not None:
+        fit = Fit((spec.size, spec.size))
+    # The publishers' arrays keep their size, so every model shares one entry.
+    stated = fit.size, fit.channels, fit.largest if source.decodes else None
+    entry = f"images/{cache.key(_FORMAT, spec.name, stated, source.options, _stats(source))}"
+    cache.ensure(entry, lambda folder: _write(folder, source.read(), fit, progress))
     return open_dataset(entry)
 
 
-def _source(spec: DataSpec) -> Source:
-    assert spec.name is not None
-    return resolve_name(PUBLISHED[spec.name].reader)(cache.data_root())
+def open_source(spec: DataSpec) -> Source:
+    if spec.name is not None:
+        return resolve_name(PUBLISHED[spec.name].reader)(cache.data_root())
+    path = Path(spec.path or "")
+    if path.is_dir():
+        return resolve_name("trainables.data.folder:class_folders")(path)
+    if not path.exists():
+        hint = nearest(path.name, [each.name for each in path.parent.glob("*")])
+        raise InputError(f"data.path: {path} does not exist. {hint}")
+    if path.suffix.lower() == ".npz":
+        return resolve_name("trainables.data.arrays:archive")(path)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return resolve_name("trainables.data.manifest:manifest")(path, spec)
+    raise InputError(
+        f"data.path: {path} is not a folder, a CSV manifest or an .npz file. "
+        "Unpack an archive, or save a spreadsheet as CSV."
+    )
 
 
-def _write(folder: Path, listing: Listing, side: int | None, progress: Progress) -> None:
+def _stats(source: Source) -> list[object]:
+    stats: list[object] = []
+    for file in source.files:
+        try:
+            stat = file.stat()
+            stats.append((str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        except OSError:  # decoding will list it, with all the others
+            stats.append(str(file))
+    return stats
+
+
+def _write(folder: Path, listing: Listing, fit: Fit, progress: Progress) -> None:
+    """Streams to the disk, so memory does not grow with the number of images."""
+    count, (size, channels, batches) = len(listing.ids), _decoded(listing, fit)
+    shape = (count, *size, channels)
+    if math.prod(shape) > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{count:,} images of {size[0]}×{size[1]} need {math.prod(shape) / 1e9:.1f} GB, but "
+            f"{cache.root()} has {free / 1e9:.1f} GB free. Lower data.size, or set SWEEP_CACHE."
+        )
+    digests: list[int] = []
+    with (folder / "images.npy").open("wb") as file:
+        header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for batch in map(np.ascontiguousarray, batches):
+            file.write(batch.data)
+            digests += map(digest, batch)
+            progress(len(digests), count)
+    write_index(folder, listing, np.array(digests, np.uint64))
+
+
+def _decoded(listing: Listing, fit: Fit) -> tuple[Size, int, Iterator[np.ndarray]]:
     images = listing.images
-    if side is not None:
-        size = (side, side)
-        with ThreadPoolExecutor() as pool:
-            if isinstance(images, np.ndarray):
-                channels = images.shape[3]
-                decoded = pool.map(lambda each: conform_array(each, size, channels), images)
-            else:
-                decoded = pool.map(lambda file: decode(file, size, 3), images)
-            images = np.stack(list(decoded))
-    np.save(folder / "images.npy", np.ascontiguousarray(images))
-    write_index(folder, listing, np.array([digest(each) for each in images], np.uint64))
+    if not isinstance(images, np.ndarray):
+        size, channels = fit.size, fit.channels
+        if size is None or channels is None:
+            headers = [each for each in read_headers(images) if isinstance(each, Header)]
+            size = size or natural_size([header.size for header in headers], fit.largest)
+            channels = channels or (1 if all(header.grey for header in headers) else 3)
+        return size, channels, decode_files(images, size, channels)
+
+    own: Size = images.shape[1], images.shape[2]
+    wanted = fit.size or natural_size([own], MAX_SIZE), fit.channels or min(images.shape[3], 3)
+    batches = (images[at : at + _ARRAY_ROWS] for at in range(0, len(images), _ARRAY_ROWS))
+    if wanted != (own, images.shape[3]):
+        batches = (np.stack([conform_array(each, *wanted) for each in b]) for b in batches)
+    return *wanted, batches
+
+
+def natural_size(sizes: list[Size], largest: int) -> Size:
+    """The images' own if they share one; otherwise a square of their typical area."""
+    if len(set(sizes)) == 1 and max(sizes[0]) <= largest:
+        return sizes[0]
+    side = min(statistics.median_low([math.isqrt(h * w) for h, w in sizes] or [1]), largest)
+    return side, side

@@ -6,12 +6,19 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Published:
     reader: str  # `module:function`, called with the data folder; returns a Source
+    images: int  # in the whole of it
     mirrorable: bool = True
 
 
 PUBLISHED = {
-    "digits": Published("trainables.data.digits:digits", mirrorable=False),
-    "cifar10": Published("trainables.data.cifar:cifar10"),
-    "mnist": Published("trainables.data.mnist:mnist", mirrorable=False),
-    "fashion-mnist": Published("trainables.data.mnist:fashion_mnist"),
+    "digits": Published("trainables.data.digits:digits", 1797, mirrorable=False),
+    "cifar10": Published("trainables.data.cifar:cifar10", 60_000),
+    "cifar100": Published("trainables.data.cifar:cifar100", 60_000),
+    "mnist": Published("trainables.data.mnist:mnist", 70_000, mirrorable=False),
+    "fashion-mnist": Published("trainables.data.mnist:fashion_mnist", 70_000),
+    "svhn": Published("trainables.data.svhn:svhn", 99_289, mirrorable=False),
+    "miniplaces": Published("trainables.data.miniplaces:miniplaces", 110_000),
+    "voc2006": Published("trainables.data.voc:voc2006", 5304),
+    "voc2007": Published("trainables.data.voc:voc2007", 9963),
+    "voc2012": Published("trainables.data.voc:voc2012", 11_540),
 }

@@ -11,6 +11,10 @@ import numpy as np
 Progress = Callable[[int, int], None]
 
 
+def unwatched(done: int, total: int) -> None:
+    pass
+
+
 class Part(IntEnum):
     """Where the data's own split puts an image."""
 
@@ -19,14 +23,22 @@ class Part(IntEnum):
     TEST = 2
 
 
+PART_NAMES = {
+    **dict.fromkeys(("train", "training"), Part.TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), Part.VALIDATION),
+    **dict.fromkeys(("test", "testing"), Part.TEST),
+}
+
+
 @dataclass(frozen=True)
 class Listing:
-    images: np.ndarray | Sequence[Path]  # uint8 (N, H, W, 1 or 3), or files to decode
+    images: np.ndarray | Sequence[Path]  # uint8 (N, H, W, 1, 3 or 4), or files to decode
     labels: np.ndarray  # (N,) class numbers, or (N, K) of 1, 0 and -1 (left out for that class)
     classes: Sequence[str]
     ids: Sequence[str]
     parts: np.ndarray | None = None  # (N,) of Part
     groups: Sequence[str] | None = None  # "" for an image in no group
+    notes: Sequence[str] = ()  # what the user should know about how it was read
 
     @classmethod
     def of_parts(
@@ -47,5 +59,5 @@ class Listing:
 class Source:
     files: Sequence[Path]  # the decoded images stay cached until one of these changes
     read: Callable[[], Listing]
-    size: int | None = None  # the default side length; None keeps the images' own
+    decodes: bool = False  # whether the listing holds files rather than arrays
     options: object = None  # anything else that the listing depends on

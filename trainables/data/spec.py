@@ -12,6 +12,19 @@ MAX_SIZE = 1024
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
+class Columns(Settings):
+    """A manifest's columns, where they do not have the usual names."""
+
+    path: str | None = None
+    """The image file, relative to the manifest."""
+    label: str | None = None
+    """Its label or labels."""
+    split: str | None = None
+    """train, val or test."""
+    group: str | None = None
+    """What must stay on one side of every split: a patient, a part, a video."""
+
+
 class DataSpec(Settings):
     name: str | None = None
     """A published data set."""
@@ -29,6 +42,10 @@ class DataSpec(Settings):
     """Use a stratified subset of this many images, taken before any split."""
     seed: int = Field(0, ge=0)
     """Decides the subset and the splits."""
+    columns: Columns = Columns()
+    """A manifest's `path`, `label`, `split` and `group` columns, if they have unusual names."""
+    label_separator: str | None = None
+    """What parts several labels in a manifest's cell; '' for nothing. Default: ; or |."""
     share_pictures: bool = False
     """Let thumbnails of your own images go to a remote tracking server."""
 

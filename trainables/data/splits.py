@@ -8,7 +8,7 @@ from trainables.data.dataset import Dataset
 from trainables.data.dealing import FREE, deal
 from trainables.data.source import Part
 from trainables.data.spec import DataSpec
-from trainables.errors import InputError
+from trainables.errors import InputError, examples
 
 # An image's side is the number of the fold that it validates, or one of these.
 UNUSED, TEST, TRAIN_ONLY = -2, -1, 127
@@ -38,6 +38,10 @@ class Split:
 
 def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = None) -> Split:
     """`earlier` is each image's side in a former sweep (UNUSED if new), which it keeps."""
+    if len(dataset.classes) < 2:
+        raise InputError(
+            f"data: a classifier needs two classes, but there is only {dataset.classes}"
+        )
     # A stream per step, so that the folds have no bearing on the subset or the test set.
     for_limit, for_test, for_folds = np.random.default_rng(spec.seed).spawn(3)
     strata, groups = _strata(dataset.labels), _groups(dataset)
@@ -84,7 +88,7 @@ def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = No
         dealt = deal(strata[rows], groups[rows], (share, 1 - share), for_folds, pinned)
         sides[rows] = np.where(dealt == 0, 0, TRAIN_ONLY)
 
-    split = Split(sides, _leak_notes(dataset.ids[tested[leaked]]))
+    split = Split(sides, dataset.notes + _leak_notes(dataset.ids[tested[leaked]]))
     if test != "none" and not len(split.test):
         raise InputError("data.test: no image is left to test on. Add images or say `test: none`.")
     _check_classes(dataset, split, spec.folds, groups)
@@ -132,10 +136,9 @@ def _groups(dataset: Dataset) -> np.ndarray:
 def _leak_notes(ids: np.ndarray) -> tuple[str, ...]:
     if not len(ids):
         return ()
-    examples = ", ".join(ids[:5]) + (", …" if len(ids) > 5 else "")
     return (
         f"{len(ids)} test image(s) have a duplicate or a member of their group among the "
-        f"training images, and are left out of the test score: {examples}",
+        f"training images, and are left out of the test score: {examples(ids.tolist())}",
     )
 
 

@@ -1,11 +1,15 @@
 """The models that `model.name` can ask for, and the options of each."""
 
-from typing import Any, Literal
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, field_validator
 
+from trainables.data.spec import MAX_SIZE
 from trainables.errors import InputError, suggestion
-from trainables.models.options import ModelOptions
+from trainables.models import custom, weights
+from trainables.models.options import ModelOptions, Origin
 
 
 class MetENetOptions(ModelOptions):
@@ -25,15 +29,179 @@ class MetENetOptions(ModelOptions):
     """Units in the head's first layer; the second has an eighth of them."""
 
 
+class ClassicOptions(ModelOptions):
+    builder = "trainables.models.classic:classic_cnn"
+
+    filters: int = Field(6, ge=1, le=512)
+    """Filters in the first layer; each later one doubles them."""
+    depth: int = Field(2, ge=1, le=3)
+    """Convolutions, of 5, 5 and 3 pixels."""
+
+
+class LeNetOptions(ModelOptions):
+    builder = "trainables.models.scenescope:lenet5"
+
+
+class ImprovedNetOptions(ModelOptions):
+    builder = "trainables.models.scenescope:improvednet"
+
+    filters: int = Field(64, ge=1, le=512)
+    """Filters in the first of three stages; each later one doubles them."""
+    dropout: float = Field(0.3, ge=0, lt=1)
+    """Before the last layer."""
+
+
+class MlpOptions(ModelOptions):
+    builder = "trainables.models.progression:mlp"
+
+    hidden: int = Field(128, ge=1)
+    """Units in the hidden layer."""
+
+
+class ConvolutionalStepOptions(ModelOptions):
+    builder = "trainables.models.progression:convolutional"
+
+    filters: int = Field(16, ge=1, le=512)
+    """Filters throughout."""
+
+
+class _Sized(ModelOptions):
+    largest_side = 224
+
+    input_size: int | None = Field(None, ge=16, le=MAX_SIZE)
+    """The side that each batch is resized to. Default: the images' own, but at least 64; with
+    pretrained weights, images under 96 are enlarged to the size that those were trained at."""
+
+
+class ReferenceOptions(_Sized):
+    builder = "trainables.models.reference:reference"
+
+    pretrained: bool = True
+    """Start from the published weights, and by default with a fine-tuning recipe."""
+
+    @property
+    def origin(self) -> Origin:
+        return "fine-tuned" if self.pretrained else "scratch"
+
+    def recipe_defaults(self) -> dict[str, Any]:
+        if not self.pretrained:
+            return {"optimizer": "adamw", "lr": 1e-3}
+        return {
+            "optimizer": "adamw",
+            "lr": 1e-4,
+            "head_lr_scale": 10,
+            "batch_size": 32,
+            "epochs": 6,
+        }
+
+    @property
+    def assets_key(self) -> Hashable:
+        return self.name, self.pretrained
+
+    def fetch_assets(self) -> dict[str, str]:
+        source = weights.source_of(self.name)
+        if self.pretrained:
+            return {"weights": weights.fetch_weights(source)}
+        if self.name not in weights.SOURCES:
+            weights.check_name(source, pretrained=False)
+        return {}
+
+
+class FeatureOptions(_Sized):
+    builder = "trainables.features.network:frozen"
+    learner = "trainables.features.learner:FeatureLearner"
+    has_epochs = False
+    conditions: ClassVar = {
+        "C": ("classifier", ("svm",)),
+        "class_weights": ("classifier", ("svm",)),
+        "k": ("classifier", ("knn",)),
+    }
+
+    backbone: str = "resnet18"
+    """A built-in pretrained model other than squeezenet, or `timm/<name>`."""
+    layer: Literal["penultimate", "logits"] = "penultimate"
+    """Whose outputs are the features."""
+    classifier: Literal["svm", "knn"] = "svm"
+    """A linear SVM per class on standardised features, or nearest neighbours."""
+    C: float = Field(0.01, gt=0)
+    """The SVM's penalty on errors."""
+    class_weights: Literal["none", "balanced"] = "none"
+    """Whether the SVM weighs a class as much as all the rest."""
+    k: int = Field(3, ge=1)
+    """How many neighbours vote."""
+
+    @field_validator("backbone")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        known = weights.SOURCES.keys() - {"squeezenet"}  # which has no layer before its logits
+        if name not in known and not name.startswith(weights.TIMM):
+            raise ValueError(f"unknown backbone '{name}'. {suggestion(name, known)}")
+        return name
+
+    @property
+    def origin(self) -> Origin:
+        return "frozen"
+
+    @property
+    def assets_key(self) -> Hashable:
+        return self.backbone
+
+    def fetch_assets(self) -> dict[str, str]:
+        return {"weights": weights.fetch_weights(weights.source_of(self.backbone))}
+
+
+class CustomOptions(ModelOptions):
+    """Every other key is an argument of the user's function."""
+
+    model_config = ConfigDict(extra="allow")
+    builder = "trainables.models.custom:custom"
+
+    @property
+    def file(self) -> Path:
+        return Path(self.name.rpartition(":")[0])
+
+    @property
+    def function(self) -> str:
+        return self.name.rpartition(":")[2]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+    def recipe_defaults(self) -> dict[str, Any]:
+        """Muon's rate assumes batch norm and random weights, and this model may have neither."""
+        return {"optimizer": "adamw", "lr": 1e-3}
+
+    def fetch_assets(self) -> dict[str, str]:
+        return {"code": custom.store_code(self.file, self.function, list(self.arguments))}
+
+
+_STEPS = ("cnn", "variadic", "residual", "separated", "encoder-decoder")
 BUILT_IN: dict[str, type[ModelOptions]] = {
     "metenet": MetENetOptions,
+    "classic-cnn": ClassicOptions,
+    "lenet5": LeNetOptions,
+    "improvednet": ImprovedNetOptions,
+    "mlp": MlpOptions,
+    **dict.fromkeys(_STEPS, ConvolutionalStepOptions),
+    **dict.fromkeys(weights.SOURCES, ReferenceOptions),
+    "features": FeatureOptions,
 }
 
 
 def options_class(name: str) -> type[ModelOptions]:
-    if name not in BUILT_IN:
-        raise InputError(f"unknown model '{name}'. {suggestion(name, BUILT_IN)}")
-    return BUILT_IN[name]
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if ".py:" in name:
+        return CustomOptions
+    if name.startswith(weights.TIMM):
+        return ReferenceOptions
+    if name.endswith(".py"):
+        raise InputError(f"name the function too, as in '{name}:build'")
+    raise InputError(
+        f"unknown model '{name}'. {suggestion(name, BUILT_IN)} "
+        "Other models are named timm/<name> or file.py:function."
+    )
 
 
 def parse_options(values: dict[str, Any]) -> ModelOptions:

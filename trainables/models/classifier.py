@@ -1,6 +1,6 @@
 """A network with its preprocessing inside: raw pixels in, logits out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -56,7 +56,8 @@ class Classifier(nn.Module):
         images = ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)  # channels_last
         size, mode = self.preprocessing.size, self.preprocessing.interpolation
         if size is not None and size != tuple(images.shape[2:]):
-            images = functional.interpolate(images, size, mode=mode)
+            shrinks = size[0] < images.shape[2]
+            images = functional.interpolate(images, size, mode=mode, antialias=shrinks)
         return images
 
 
@@ -68,3 +69,24 @@ def build_classifier(
 
 def count_parameters(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
+
+
+def channels_last(model: Classifier) -> Classifier:
+    for parameter in model.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.to(memory_format=torch.channels_last)
+    return model
+
+
+def with_head(
+    body: Sequence[nn.Module], shape: Shape, head: Callable[[int], list[nn.Module]]
+) -> nn.Sequential:
+    """`head` is told how many values the body gives for one image."""
+    network = nn.Sequential(*body, nn.Flatten())
+    try:
+        with torch.no_grad():
+            inputs = network.eval()(torch.zeros(1, shape.channels, *shape.size)).shape[1]
+    except RuntimeError as error:
+        size = "×".join(map(str, shape.size))
+        raise ValueError(f"images of {size} are too small for this model: {error}") from None
+    return network.extend(head(inputs)).train()

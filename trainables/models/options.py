@@ -3,6 +3,7 @@
 Options import no torch, so that checking a study and starting Ray need not wait for it.
 """
 
+from collections.abc import Hashable
 from typing import Any, ClassVar, Literal
 
 from trainables.settings import Settings
@@ -19,6 +20,8 @@ class ModelOptions(Settings):
     # `module:class` of the Learner that fits it.
     learner: ClassVar[str] = "trainables.training.loop:NetworkLearner"
     has_epochs: ClassVar[bool] = True
+    # The side that larger image files are reduced to, unless `data.size` says otherwise.
+    largest_side: ClassVar[int] = 64
 
     @property
     def origin(self) -> Origin:
@@ -27,6 +30,11 @@ class ModelOptions(Settings):
     def recipe_defaults(self) -> dict[str, Any]:
         """Values under `train` that suit this model better than the general defaults."""
         return {}
+
+    @property
+    def assets_key(self) -> Hashable:
+        """Equal for options with equal assets."""
+        return self.name
 
     def fetch_assets(self) -> dict[str, str]:
         """Put what the builder needs in the cache, and name the entries by role.

@@ -31,3 +31,14 @@ def hidden_convolutions(network: nn.Module) -> set[nn.Parameter]:
     convolutions = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
     weights = {layer.weight for layer in convolutions[1:] if layer.groups == 1}
     return {w for w in weights if isinstance(w, nn.Parameter)} - head_parameters(network)
+
+
+def quicken_statistics(network: nn.Module, steps: int) -> None:
+    """Let batch norm catch up within an epoch of few steps.
+
+    Otherwise early validations would measure how stale its statistics are, and the first rung
+    would favour small batches for no other reason.
+    """
+    for layer in network.modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.momentum is not None:
+            layer.momentum = max(layer.momentum, min(6 / steps, 0.6))

@@ -14,9 +14,14 @@ import torch
 from trainables.jobs import Epoch, Link, Outcome, Pace, Snapshot, Trial
 from trainables.learner import DivergedError, Learner
 from trainables.metrics import merit
-from trainables.models.classifier import Classifier, build_classifier, count_parameters
+from trainables.models.classifier import (
+    Classifier,
+    build_classifier,
+    channels_last,
+    count_parameters,
+)
 from trainables.training.batches import batches_for
-from trainables.training.layers import freeze
+from trainables.training.layers import freeze, quicken_statistics
 from trainables.training.objective import Objective
 from trainables.training.optimizers import Optimizers
 from trainables.training.schedule import rate_factors
@@ -49,8 +54,10 @@ class NetworkLearner(Learner):
         # Which images are mirrored in the odd epochs; the others are in the even ones.
         self.mirrored_first = self._reseed(0).random(len(trial.train)) < 0.5
         self.model = build_classifier(trial.model, self.dataset.shape, self.assets, self.views)
-        _channels_last(self.model.to(self.device.where))
+        channels_last(self.model.to(self.device.where))
         self.frozen = freeze(self.model.network, recipe.freeze)
+        if trial.model.origin == "scratch":
+            quicken_statistics(self.model.network, self.steps)
         self.optimizers = Optimizers(self.model.network, recipe, self.device)
         labels, classes = self.dataset.labels[trial.train], len(self.dataset.classes)
         objective = Objective(recipe, labels, classes, self.device.where)
@@ -216,9 +223,3 @@ class NetworkLearner(Learner):
         self.best_weights = state["best_weights"]
         if state["best_logits"] is not None:
             self.best_logits = state["best_logits"].cpu().numpy()
-
-
-def _channels_last(model: torch.nn.Module) -> None:
-    for parameter in model.parameters():
-        if parameter.ndim == 4:
-            parameter.data = parameter.data.to(memory_format=torch.channels_last)

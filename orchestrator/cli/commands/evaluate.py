@@ -1,0 +1,34 @@
+from contextlib import closing
+from dataclasses import asdict
+
+import click
+
+from orchestrator.cli.options import json_option
+
+
+@click.command("evaluate")
+@click.argument("name")
+@click.argument("path")
+@json_option
+def command(name: str, path: str, as_json: bool) -> None:
+    """Score a sweep's winner on newly labelled images.
+
+    PATH is a folder per class, a CSV manifest or an .npz file.
+    """
+    from orchestrator import api
+    from orchestrator.cli import terminal
+    from orchestrator.cli.live import make_observer
+    from orchestrator.wording import plural, score_text
+
+    with closing(make_observer()) as observer:
+        result = api.evaluate(name, path, observer.decoding)
+    if as_json:
+        terminal.show_json(asdict(result))
+        return
+    rows = [(metric, score_text(metric, value)) for metric, value in result.scores.items()]
+    terminal.show(
+        f"{result.name} on {plural(result.images, 'image')}, {result.from_test_set:,} of them from "
+        f"its own test set; {result.left_out:,} left out because the sweep trained on them",
+        *result.notes,
+        terminal.table(["Metric", "Score"], rows),
+    )

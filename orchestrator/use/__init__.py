@@ -1,0 +1,1 @@
+"""Using a winner: predicting, evaluating and exporting."""

@@ -1,0 +1,78 @@
+"""Decoding many images in parallel, a bounded number at a time."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from trainables.data import decode
+from trainables.data.decode import Size
+from trainables.errors import InputError, listed
+
+_CHUNK_BYTES = 2**23
+_THREADED_FILES = 3000  # below this, starting processes costs more than the interpreter lock does
+
+Output = TypeVar("Output")
+
+
+@dataclass(frozen=True)
+class Header:
+    size: Size
+    grey: bool
+
+
+def read_headers(files: Sequence[Path]) -> list[Header | str]:
+    """For a file that cannot be opened, the reason."""
+    return [each for chunk in _in_parallel(_headers, files, 1000) for each in chunk]
+
+
+def decode_files(files: Sequence[Path], size: Size, channels: int) -> Iterator[np.ndarray]:
+    """Batches in order. Raises at the end if any file failed, naming all that did."""
+    problems: list[str] = []
+    count = int(np.clip(min(_CHUNK_BYTES // (size[0] * size[1] * 3), len(files) // 32), 1, 1000))
+    for pixels, failed in _in_parallel(_decode, files, count, size, channels):
+        problems += failed
+        yield pixels
+    if problems:
+        raise InputError(listed(f"{len(problems)} image(s) cannot be read", problems))
+
+
+def _in_parallel(
+    work: Callable[..., Output], files: Sequence[Path], count: int, *arguments: Any
+) -> Iterator[Output]:
+    from joblib import Parallel, delayed, parallel_config
+
+    chunks = ([str(file) for file in files[at : at + count]] for at in range(0, len(files), count))
+    threaded = len(files) < _THREADED_FILES
+    settings = (
+        {"backend": "threading"} if threaded else {"backend": "loky", "idle_worker_timeout": 5}
+    )
+    with parallel_config(**settings):
+        parallel = Parallel(n_jobs=-1, return_as="generator", batch_size=1)
+    yield from parallel(delayed(work)(chunk, *arguments) for chunk in chunks)
+
+
+def _headers(files: list[Any]) -> list[Header | str]:
+    warnings.filterwarnings("ignore", module="PIL")
+    headers: list[Header | str] = []
+    for file in files:
+        try:
+            with decode.open_image(file) as image:
+                headers.append(Header(image.size[::-1], image.mode in decode.GREY_MODES))
+        except decode.UNREADABLE as error:
+            headers.append(decode.explain(error))
+    return headers
+
+
+def _decode(files: list[Any], size: Size, channels: int) -> tuple[np.ndarray, list[str]]:
+    warnings.filterwarnings("ignore", module="PIL")
+    pixels, problems = np.zeros((len(files), *size, channels), np.uint8), []
+    for row, file in enumerate(files):
+        try:
+            pixels[row] = decode.decode(file, size, channels)
+        except decode.UNREADABLE as error:
+            problems.append(f"{file}: {decode.explain(error)}")
+    return pixels, problems

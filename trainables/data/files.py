@@ -1,0 +1,81 @@
+"""Finding the images under a folder, among the litter that systems leave."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from trainables.data.decode import UNREADABLE, open_image
+from trainables.errors import InputError, listed
+
+_LITTER = {
+    "__macosx",
+    "thumbs.db",
+    "desktop.ini",
+    "__pycache__",
+    "@eadir",
+    "$recycle.bin",
+    "icon\r",
+}
+_IMAGES = {"jpg", "jpeg", "jpe", "jfif", "png", "gif", "bmp", "tif", "tiff", "webp", "avif", "jp2"}
+_IMAGES |= {"ppm", "pgm", "pbm", "pnm"}
+# Not decoded, but certainly meant as images, so they are errors rather than other files.
+_IMAGES |= {"heic", "heif", "dcm", "dng", "cr2", "cr3", "nef", "arw", "jxl", "psd"}
+
+
+def composed(text: str) -> str:
+    """macOS spells an accent apart from its letter; Linux allows names that are no text at all."""
+    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="backslashreplace"))
+
+
+def entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as found:
+        kept = [each for each in found if not _is_litter(each)]
+    return sorted(kept, key=lambda each: composed(each.name))
+
+
+def _is_litter(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith(".") or entry.name.lower() in _LITTER:
+        return True
+    # A workspace or a report that was made inside the data folder.
+    return entry.is_dir() and any(Path(entry, n).exists() for n in ("locks", "report.html"))
+
+
+def walk(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Every file below, in order. Links are followed, but not in circles."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from walk(entry.path, (*above, real))
+        else:
+            yield entry.path
+
+
+def is_image(file: str) -> bool:
+    """By its ending, or failing that by its content."""
+    if file.rpartition(".")[2].lower() in _IMAGES:
+        return True
+    try:
+        path = Path(file)
+        if path.is_file():
+            open_image(path).close()
+        return path.is_file()
+    except UNREADABLE:
+        return False
+
+
+def find_images(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """The files as given, and the images under the folders."""
+    files, problems = [], []
+    for path in map(Path, paths):
+        if path.is_dir():
+            found = [Path(file) for file in walk(path) if is_image(file)]
+        else:
+            found = [path] if path.is_file() else []
+        files += found
+        if not found:
+            problems.append(f"{path}: {'holds no images' if path.is_dir() else 'no such file'}")
+    if problems or not files:
+        raise InputError(listed("there is nothing to predict", problems))
+    return files

@@ -1,0 +1,118 @@
+"""A CSV manifest: a path and one or more labels per row, and perhaps a split and a group."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from trainables.data.files import composed
+from trainables.data.sheet import Row, read_rows
+from trainables.data.source import PART_NAMES, Listing, Part, Source
+from trainables.data.spec import DataSpec
+from trainables.errors import InputError, listed
+
+
+@dataclass
+class _Image:
+    line: int
+    file: Path
+    part: Part
+    group: str
+    labels: set[str] = field(default_factory=set)
+
+
+def manifest(file: Path, spec: DataSpec) -> Source:
+    try:
+        listing = _list(read_rows(file, spec.columns), file.parent, spec.label_separator)
+    except (InputError, OSError) as error:
+        raise InputError(f"{file}: {error}") from None
+    options = spec.columns.model_dump(), spec.label_separator
+    return Source([file, *listing.images], lambda: listing, decodes=True, options=options)
+
+
+def _list(rows: list[Row], folder: Path, separator: str | None) -> Listing:
+    pattern = _separator_pattern({cells["label"] for _, cells in rows}, separator)
+    images: dict[str, _Image] = {}
+    problems = []
+    for line, cells in rows:
+        written, split = cells["path"].replace("\\", "/"), cells.get("split", "train")
+        if not written or split.lower() not in PART_NAMES:
+            why = f"the split is '{split}', not train, val or test" if written else "no path"
+            problems.append(f"line {line}: {why}")
+            continue
+        part, group = PART_NAMES[split.lower()], composed(cells.get("group", ""))
+        new = _Image(line, _locate(folder, written), part, group)
+        image = images.setdefault(composed(Path(written).as_posix()), new)
+        if (image.part, image.group) != (part, group):
+            problems.append(
+                f"line {line}: {written} has another split or group in line {image.line}"
+            )
+        pieces = re.split(pattern, cells["label"]) if pattern else [cells["label"]]
+        image.labels |= {composed(piece.strip()) for piece in pieces} - {""}
+
+    several = [name for name, image in images.items() if len(image.labels) > 1]
+    if not several:
+        problems += [f"line {each.line}: no label" for each in images.values() if not each.labels]
+    classes = sorted(set().union(*(image.labels for image in images.values())))
+    problems += _near_twins(classes)
+    if problems or not images:
+        raise InputError(listed("the manifest has problems", problems or ["it lists no images"]))
+
+    ids = sorted(images)  # so that sorting the sheet changes no split
+    ordered, numbers = [images[name] for name in ids], {name: n for n, name in enumerate(classes)}
+    labels = np.zeros(
+        (len(ids), len(classes)) if several else len(ids), np.int8 if several else int
+    )
+    for row, image in enumerate(ordered):
+        if several:
+            labels[row, [numbers[name] for name in image.labels]] = 1
+        else:
+            labels[row] = numbers[next(iter(image.labels))]
+    note = "multi-label, because {} image(s) have several labels, such as {}"
+    return Listing(
+        images=[image.file for image in ordered],
+        labels=labels,
+        classes=classes,
+        ids=ids,
+        parts=np.array([image.part for image in ordered]),
+        groups=[image.group for image in ordered],
+        notes=[note.format(len(several), several[0])] if several else [],
+    )
+
+
+def _locate(folder: Path, written: str) -> Path:
+    if written.isascii():
+        return folder / written
+    spellings = [folder / unicodedata.normalize(form, written) for form in ("NFC", "NFD")]
+    return next(filter(Path.exists, [folder / written, *spellings]), folder / written)
+
+
+def _separator_pattern(cells: set[str], separator: str | None) -> str | None:
+    """Semicolons and bars part labels. Commas do if a piece is also a whole cell elsewhere."""
+    if separator is not None:
+        return re.escape(separator) or None
+    pieces = Counter(piece.strip() for cell in cells if "," in cell for piece in cell.split(","))
+    if pieces.keys() & (cells - {""}):
+        return "[;|,]"
+    if any(count > 1 for count in pieces.values()):
+        example = min(cell for cell in cells if "," in cell)
+        raise InputError(
+            f"'{example}' could be one label or several. Set data.label_separator to ',' for "
+            "several, or to '' for one."
+        )
+    return "[;|]"
+
+
+def _near_twins(classes: list[str]) -> list[str]:
+    """Single letters may well differ by case alone; words that do are typing slips."""
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[" ".join(name.casefold().split()) if len(name) > 1 else name].append(name)
+    return [
+        f"the labels {' and '.join(map(repr, names))} differ only in case or spacing"
+        for names in spellings.values()
+        if len(names) > 1
+    ]

@@ -1,0 +1,1 @@
+"""Frozen pretrained features under an SVM or nearest neighbours."""

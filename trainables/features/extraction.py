@@ -1,0 +1,57 @@
+"""Extracting features once per backbone and machine. Slots share the work, a chunk each."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from trainables import cache
+from trainables.data.dataset import Dataset
+from trainables.models.classifier import Classifier
+
+_FORMAT = 1
+_CHUNKS, _CHUNK_ROWS = 16, (32, 2048)
+
+
+class Extractor:
+    def __init__(self, model: Classifier, weights: str, dataset: Dataset) -> None:
+        """`model` wraps a Backbone; `weights` is the cache entry that it was loaded from."""
+        self.model, self.weights, self.dataset = model.eval(), weights, dataset
+        self.batch_size = 16 if model.mean.device.type == "cpu" else 64
+
+    def features(self, rows: np.ndarray, layer: str, pulse: Callable[[], None]) -> np.ndarray:
+        chunks = self.chunks(rows)
+        missing = dict(chunks)
+        while missing:
+            for entry, part in list(missing.items()):
+                if cache.ensure(entry, partial(self._extract, part, pulse), wait=False).exists():
+                    del missing[entry]
+            if missing:  # other slots are at work on them
+                pulse()
+                time.sleep(0.05)
+        return np.concatenate([np.load(cache.path(entry) / f"{layer}.npy") for entry, _ in chunks])
+
+    def chunks(self, rows: np.ndarray) -> list[tuple[str, np.ndarray]]:
+        """Each cache entry's name covers the weights, the preprocessing and the pixels."""
+        size = int(np.clip(len(rows) // _CHUNKS, *_CHUNK_ROWS))
+        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+        recipe = _FORMAT, self.weights, self.model.preprocessing, self.dataset.shape.size
+        return [
+            (f"features/{cache.key(recipe, self.dataset.digests[p].tolist())}", p) for p in parts
+        ]
+
+    @torch.no_grad()
+    def run(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        pixels = torch.from_numpy(self.dataset.images[rows]).to(self.model.mean.device)
+        return {layer: values.cpu().numpy() for layer, values in self.model(pixels).items()}
+
+    def _extract(self, rows: np.ndarray, pulse: Callable[[], None], folder: Path) -> None:
+        batches = []
+        for start in range(0, len(rows), self.batch_size):
+            pulse()
+            batches.append(self.run(rows[start : start + self.batch_size]))
+        for layer in batches[0]:
+            np.save(folder / f"{layer}.npy", np.concatenate([batch[layer] for batch in batches]))

@@ -1,0 +1,56 @@
+"""Fitting a head on frozen features."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+
+from trainables.features.network import Fitted, Margins, Neighbours
+from trainables.models.catalogue import FeatureOptions
+
+
+def fit_head(
+    options: FeatureOptions,
+    features: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    pulse: Callable[[float], None],
+) -> Fitted:
+    columns = labels if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+    if options.classifier == "svm":
+        return _margins(options, features, columns.astype(np.int8), pulse)
+    buffers = {"known": _tensor(features), "present": _tensor(columns == 1)}
+    if labels.ndim == 2:
+        buffers["hidden"] = 1e30 * _tensor(labels.T < 0)
+    return Neighbours(options.k, **buffers)
+
+
+def _margins(
+    options: FeatureOptions,
+    features: np.ndarray,
+    columns: np.ndarray,
+    pulse: Callable[[float], None],
+) -> Margins:
+    scaler = StandardScaler()
+    scaled = scaler.fit_transform(features.astype(np.float64))
+    weights, offsets = [], []
+    for number, column in enumerate(columns.T):
+        pulse(number / columns.shape[1])
+        known = slice(None) if column.min() >= 0 else column >= 0
+        balance = "balanced" if options.class_weights == "balanced" else None
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            svm = LinearSVC(C=options.C, class_weight=balance, random_state=0)
+            svm.fit(scaled[known], column[known])
+        weights.append(svm.coef_[0] / scaler.scale_)
+        offsets.append(svm.intercept_[0])
+    return Margins(
+        mean=_tensor(scaler.mean_), weights=_tensor(np.array(weights).T), offsets=_tensor(offsets)
+    )
+
+
+def _tensor(values: object) -> torch.Tensor:
+    return torch.tensor(np.asarray(values), dtype=torch.float32)

@@ -1,0 +1,94 @@
+"""The Learner for frozen features. One fit counts as one epoch."""
+
+import functools
+import time
+
+import numpy as np
+import torch
+
+from trainables import cache
+from trainables.data.dataset import open_dataset
+from trainables.features.extraction import Extractor
+from trainables.features.heads import fit_head
+from trainables.features.network import Backbone, Fitted, Frozen
+from trainables.jobs import Epoch, Link, Outcome, Pace, Trial
+from trainables.learner import Learner
+from trainables.models.catalogue import FeatureOptions
+from trainables.models.classifier import Classifier, channels_last, count_parameters
+from trainables.training.device import pick_device
+
+_HEAD_BATCH = 256
+_SVM_SECONDS = 3e-7  # a rough cost of fitting, per image, feature and class, for the forecast
+
+
+@functools.lru_cache(maxsize=2)
+def _extractor(images: str, weights: str, backbone: str, input_size: int | None) -> Extractor:
+    dataset = open_dataset(images)
+    options = FeatureOptions(name="features", backbone=backbone, input_size=input_size)
+    network = Backbone(options, dataset.shape, {"weights": cache.path(weights)})
+    model = channels_last(Classifier(network, dataset.shape.channels).to(pick_device().where))
+    return Extractor(model, weights, dataset)
+
+
+class FeatureLearner(Learner):
+    head: Fitted
+    features: np.ndarray  # of `seen`
+
+    def __init__(self, trial: Trial, link: Link) -> None:
+        super().__init__(trial, link)
+        assert isinstance(trial.model, FeatureOptions)
+        self.options = options = trial.model
+        weights = trial.assets["weights"]
+        self.extractor = _extractor(trial.images, weights, options.backbone, options.input_size)
+        self.seen = np.union1d(trial.train, trial.validation)  # the same rows for every fold
+
+    def fit(self) -> Outcome:
+        trial = self.trial
+        self.features = self._extract(self.seen)
+        started = time.perf_counter()
+        features, labels = self._features(trial.train), self.dataset.labels[trial.train]
+        head = fit_head(self.options, features, labels, len(self.dataset.classes), self.link.pulse)
+        self.head = head.to(self.device.where)
+        logits = self.logits(trial.validation) if len(trial.validation) else None
+        scores = {} if logits is None else self.validate(logits)
+        metrics = {f"val_{name}": value for name, value in scores.items()}
+        self.link.send(Epoch(1, time.perf_counter() - started, metrics))
+        fitted = sum(buffer.numel() for buffer in self.head.buffers())
+        return Outcome(
+            epochs=1,
+            score=scores.get(trial.metric, np.nan),
+            loss=scores.get("loss", np.nan),
+            best_epoch=1,
+            done=True,
+            parameters=count_parameters(self.extractor.model) + fitted,
+            device=f"{self.device.name}, float32",
+            logits=logits,
+        )
+
+    @torch.no_grad()
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        batches = torch.from_numpy(self._features(rows)).to(self.device.where).split(_HEAD_BATCH)
+        return torch.cat([self.head(batch) for batch in batches]).cpu().numpy()
+
+    def classifier(self) -> Classifier:
+        backbone = self.extractor.model.network
+        assert isinstance(backbone, Backbone)
+        network = Frozen(backbone, self.options.layer, self.head)
+        return Classifier(network, self.dataset.shape.channels).to(self.device.where).eval()
+
+    def pace(self) -> Pace:
+        rows, started = self.seen[:4], time.perf_counter()
+        width = self.extractor.run(rows)[self.options.layer].shape[1]
+        per_image = (time.perf_counter() - started) / len(rows)
+        chunks = self.extractor.chunks(self.seen)
+        missing = sum(len(part) for entry, part in chunks if not cache.path(entry).exists())
+        fitting = _SVM_SECONDS * len(self.trial.train) * width * len(self.dataset.classes)
+        return Pace(fitting, 0, per_image * missing)
+
+    def _features(self, rows: np.ndarray) -> np.ndarray:
+        if np.isin(rows, self.seen).all():
+            return self.features[np.searchsorted(self.seen, rows)]
+        return self._extract(rows)
+
+    def _extract(self, rows: np.ndarray) -> np.ndarray:
+        return self.extractor.features(rows, self.options.layer, lambda: self.link.pulse(0))

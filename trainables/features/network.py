@@ -1,0 +1,100 @@
+"""A frozen backbone and its fitted head as torch modules, which save and export like any other."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainables.data.dataset import Shape
+from trainables.models.catalogue import FeatureOptions
+from trainables.models.classifier import Assets
+from trainables.models.reference import create, load_weights
+from trainables.models.weights import source_of
+
+_DOUBT = 0.1  # added to each count of votes, so that its logarithm is finite
+
+
+class Backbone(nn.Module):
+    """Gives every layer that a study can choose, from one pass."""
+
+    def __init__(self, options: FeatureOptions, shape: Shape, assets: Assets) -> None:
+        super().__init__()
+        self.body: Any = create(source_of(options.backbone), shape, options.input_size, True)
+        if "weights" in assets:
+            load_weights(self.body, assets["weights"], with_head=True)
+        self.preprocessing = self.body.preprocessing
+        self.top: nn.Module | None = None
+        if not hasattr(self.body, "forward_head"):  # torchvision's end in a linear layer
+            name = [n for n, each in self.body.named_modules() if isinstance(each, nn.Linear)][-1]
+            self.top = self.body.get_submodule(name)
+            self.body.set_submodule(name, nn.Identity())
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        if self.top is not None:
+            pooled = self.body(images)
+            return {"penultimate": pooled, "logits": self.top(pooled)}
+        maps = self.body.forward_features(images)
+        pooled = self.body.forward_head(maps, pre_logits=True)
+        return {"penultimate": pooled, "logits": self.body.forward_head(maps)}
+
+
+class Fitted(nn.Module):
+    """A head whose buffers get their shapes from fitting, and so from the state that is loaded."""
+
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__()
+        for name, value in buffers.items():
+            self.register_buffer(name, value)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        for name, value in state.items():
+            if name.startswith(prefix):
+                self.register_buffer(name.removeprefix(prefix), torch.empty_like(value))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+class Margins(Fitted):
+    """One linear SVM per class."""
+
+    mean: Tensor
+    weights: Tensor  # (features, K), which include the division by each feature's spread
+    offsets: Tensor
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) @ self.weights + self.offsets
+
+
+class Neighbours(Fitted):
+    known: Tensor  # (N, features)
+    present: Tensor  # (N, K) of 1 and 0
+    hidden: Tensor  # multi-label only: (K, N), large where an image is left out for a class
+
+    def __init__(self, k: int, **buffers: Tensor) -> None:
+        super().__init__(**buffers)
+        self.k = k
+
+    def forward(self, features: Tensor) -> Tensor:
+        k = min(self.k, len(self.known))
+        # Squared distances, less the query's own norm, which changes no order.
+        distances = self.known.square().sum(1) - 2 * features @ self.known.T
+        if not hasattr(self, "hidden"):
+            return (self.present[distances.topk(k, largest=False).indices].sum(1) + _DOUBT).log()
+        nearest = (distances[:, None] + self.hidden).topk(k, largest=False).indices  # (B, K, k)
+        classes = torch.arange(len(self.hidden), device=features.device)[:, None]
+        votes = self.present[nearest, classes].sum(2)
+        return ((votes + _DOUBT) / (k - votes + _DOUBT)).log()
+
+
+class Frozen(nn.Module):
+    def __init__(self, backbone: Backbone, layer: str, head: Fitted) -> None:
+        super().__init__()
+        self.backbone, self.layer, self.head = backbone, layer, head
+        self.preprocessing = backbone.preprocessing
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.backbone(images)[self.layer])
+
+
+def frozen(options: FeatureOptions, shape: Shape, assets: Assets) -> nn.Module:
+    head = Margins() if options.classifier == "svm" else Neighbours(options.k)
+    return Frozen(Backbone(options, shape, assets), options.layer, head)

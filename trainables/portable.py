@@ -1,0 +1,120 @@
+"""A winner as ONNX: uint8 (batch, height, width, channels) in, calibrated probabilities out."""
+
+import contextlib
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnxruntime import quantization
+
+from trainables.errors import SweepError
+from trainables.predictor import Predictor, in_batches, latency_ms
+
+_INPUT = "images"
+_CALIBRATION_BATCH = 8
+
+
+class _Shipped(torch.nn.Module):
+    def __init__(self, predictor: Predictor, threshold: float | None) -> None:
+        super().__init__()
+        calibration = predictor.card.calibration
+        self.classifier, self.threshold = predictor.classifier, threshold
+        self.scale, self.offset = torch.tensor(calibration.scale), torch.tensor(calibration.offset)
+        self.multilabel = calibration.multilabel
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        scaled = self.classifier(images) * self.scale + self.offset
+        chances = scaled.sigmoid() if self.multilabel else scaled.softmax(1)
+        if self.threshold is None:
+            return (chances,)
+        sure = torch.maximum(chances, 1 - chances).amin(1) if self.multilabel else chances.amax(1)
+        return chances, sure >= self.threshold
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def write_onnx(predictor: Predictor, file: Path, threshold: float | None) -> None:
+    """With a threshold, a second output says which images are decided automatically."""
+    card = predictor.card
+    predictor.classifier.cpu()
+    example = torch.zeros(2, *card.shape.size, card.shape.channels, dtype=torch.uint8)
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                _Shipped(predictor, threshold).eval(),
+                (example,),
+                input_names=[_INPUT],
+                output_names=["probabilities", "accepted"][: 1 + (threshold is not None)],
+                dynamic_shapes=({0: "batch"},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise SweepError(f"this model cannot be written as ONNX: {cause}") from None
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    facts = {
+        "classes": json.dumps(card.classes),
+        "multilabel": json.dumps(card.calibration.multilabel),
+        "input": "The whole image, upright, resized bicubically; RGB or grey, from 0 to 255.",
+    }
+    onnx.helper.set_model_props(
+        model, facts | ({} if threshold is None else {"threshold": repr(threshold)})
+    )
+    onnx.save(model, file)
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, images: np.ndarray) -> None:
+        starts = range(0, len(images), _CALIBRATION_BATCH)
+        self.batches = ({_INPUT: images[at : at + _CALIBRATION_BATCH]} for at in starts)
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self.batches, None)
+
+
+def quantise(source: Path, target: Path, images: np.ndarray) -> None:
+    with _quietly():
+        quantization.quantize_static(
+            source,
+            target,
+            _Calibration(images),
+            op_types_to_quantize=["Conv", "Gemm", "Relu", "Clip", "MaxPool"],
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+            reduce_range=True,  # full-range weights overflow on x86 without VNNI
+        )
+
+
+class Session:
+    def __init__(self, file: Path) -> None:
+        onnxruntime.disable_telemetry_events()
+        self.session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+
+    def probabilities(self, images: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        return in_batches(self._run, images, rows)
+
+    def latency_ms(self, image: np.ndarray) -> float:
+        return latency_ms(lambda: self._run(image))
+
+    def _run(self, pixels: np.ndarray) -> np.ndarray:
+        return self.session.run(["probabilities"], {_INPUT: pixels})[0]
