@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.report.document import Cell
-from orchestrator.wording import duration, score_text, value_text
+from orchestrator.search.summary import Summary
+from orchestrator.wording import duration, plural, score_text, value_text
 
 _METRIC_NAMES = {"f1": "F1", "auc": "AUC", "top5": "top-5 accuracy"}
 _SMALLEST_P = 0.001
@@ -62,6 +63,11 @@ def p_value(value: float) -> Cell:
 
 def p_text(value: float) -> str:
     return f"p {'' if value < _SMALLEST_P else '= '}{p_value(value)}"
+
+
+def budget(summary: Summary, rung: int) -> str:
+    at = summary.rungs[rung]
+    return str(at) if summary.study.has_epochs else plural(at.folds, "fold")
 
 
 def listed(words: Sequence[str]) -> str:

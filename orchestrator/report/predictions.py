@@ -110,10 +110,11 @@ class Predictions:
         """Each class's false and true positive rates; None unless it is both present and absent."""
         from sklearn.metrics import roc_curve
 
-        return [
-            roc_curve(truth[truth >= 0], chance[truth >= 0])[:2] if {0, 1} <= {*truth} else None
-            for truth, chance in zip(self.truth.T, self.probabilities.T, strict=True)
-        ]
+        curves: list[tuple[np.ndarray, np.ndarray] | None] = []
+        for truth, chance in zip(self.truth.T, self.probabilities.T, strict=True):
+            known, defined = truth >= 0, (truth == 0).any() and (truth == 1).any()
+            curves.append(roc_curve(truth[known], chance[known])[:2] if defined else None)
+        return curves
 
     @cached_property
     def confusions(self) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Reading sweeps, winners and evidence from MLflow alone."""
 
+import atexit
 import json
+import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Run
+from pydantic import ValidationError
 
 from orchestrator.search.summary import Summary
 from orchestrator.search.workspace import owner
@@ -21,7 +24,7 @@ from trainables.evidence import Evidence, Pictures
 
 @dataclass
 class PublishedSweep:
-    """Files are fetched when first asked for, and last as long as this object."""
+    """Files are fetched when first asked for, and kept until exit: a model imports from them."""
 
     client: MlflowClient
     location: Location
@@ -45,7 +48,13 @@ class PublishedSweep:
 
     @cached_property
     def summary(self) -> Summary:
-        return Summary.model_validate_json(self._fetch(self.run, "summary.json").read_bytes())
+        try:
+            return Summary.model_validate_json(self._fetch(self.run, "summary.json").read_bytes())
+        except ValidationError:
+            raise SweepError(
+                f"the summary of '{self.name}' in MLflow is damaged, or from another version of "
+                "sweep. Name the other sweeps to leave it out."
+            ) from None
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -85,12 +94,14 @@ class PublishedSweep:
             return self.client.get_run(self.run.data.tags[store.WINNER_RUN])
 
     @cached_property
-    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="sweep-")
+    def _scratch(self) -> str:
+        folder = tempfile.mkdtemp(prefix="sweep-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     def _fetch(self, run: Run, path: str) -> Path:
         with store.explained(self.location):
-            return Path(self.client.download_artifacts(run.info.run_id, path, self._scratch.name))
+            return Path(self.client.download_artifacts(run.info.run_id, path, self._scratch))
 
 
 def published_sweeps(location: Location) -> list[PublishedSweep]:
@@ -99,12 +110,11 @@ def published_sweeps(location: Location) -> list[PublishedSweep]:
         return []
     with store.explained(location):
         client = store.connect(location)
-        experiments, token = [], None
-        while token is not None or not experiments:
-            page = client.search_experiments(page_token=token)
-            experiments, token = [*experiments, *page], page.token or None
-            if not page:
-                break
+        page = client.search_experiments()
+        experiments = list(page)
+        while page.token:
+            page = client.search_experiments(page_token=page.token)
+            experiments += page
         runs = store.search(client, [e.experiment_id for e in experiments], {store.KIND: "sweep"})
         sweeps = [
             PublishedSweep(client, location, run) for run in runs if store.NAME in run.data.tags

@@ -56,7 +56,8 @@ def _panels(table: "Table") -> list["RenderableType"]:
     from orchestrator.cli import terminal
     from orchestrator.report.document import printable
 
-    lines = [[printable(str(cell)) for cell in line] for line in (table.header, *table.rows)]
+    lines = [[*map(printable, table.header)]]
+    lines += [[printable(str(cell)) for cell in row] for row in table.rows]
     widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)]
     room, panels = terminal.console().width, [[0]]
     for at in range(1, len(widths)):

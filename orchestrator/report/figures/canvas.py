@@ -4,26 +4,25 @@ Margins are given in inches rather than found by matplotlib, whose layout engine
 an extra time per format.
 """
 
-import functools
 import io
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import matplotlib.style
-from matplotlib import font_manager, ticker
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from orchestrator.report.document import printable
+from orchestrator.report.figures.fonts import families
 from orchestrator.wording import score_text
 
 DPI = 160
 FONT_SIZE = 8.5
 BLUE, ORANGE, GREEN, GREY, RED = "#0072b2", "#e69f00", "#009e73", "#8b94a0", "#c4400e"
 _LABEL_LENGTH = 24
-_FALLBACK_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Droid Sans Fallback")
 _STYLE: dict[Any, Any] = {
     "font.size": FONT_SIZE,
     "text.parse_math": False,  # a class may be named with dollar signs
@@ -43,20 +42,13 @@ _STYLE: dict[Any, Any] = {
 def render(draw: Callable[[], Figure]) -> tuple[bytes, bytes]:
     """PNG and PDF."""
     png, pdf = io.BytesIO(), io.BytesIO()
-    style = _STYLE | {"font.family": _fonts()}
-    with matplotlib.style.context(style, after_reset=True), warnings.catch_warnings():
+    with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        matplotlib.rcParams["font.family"] = families()
         figure = draw()
         figure.savefig(png, format="png", dpi=DPI)
         figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
     return png.getvalue(), pdf.getvalue()
-
-
-@functools.cache
-def _fonts() -> list[str]:
-    """With one for Chinese and Japanese class names, if there is any."""
-    installed = set(font_manager.get_font_names())
-    return ["DejaVu Sans", *[name for name in _FALLBACK_FONTS if name in installed][:1]]
 
 
 def panels(

@@ -1,7 +1,7 @@
 """Sheets of small images: samples, predictions, kernels and feature maps."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -46,10 +46,15 @@ def sheet(
             x = left + column * across + gap / 2
             paper.paste(_fitted(tile.pixels, _pixels(side)), (_pixels(x), _pixels(y)))
             if tile.caption:
-                style = {"ha": "center", "va": "top", "size": _POINTS, "color": tile.colour}
+                style: dict[str, Any] = {"ha": "center", "va": "top", "color": tile.colour}
+                style["size"] = _points_to_fit(tile.caption, across)
                 axes.text(x + side / 2, y + side + 0.04, tile.caption, None, **style)
     axes.imshow(paper, extent=(0, width, height, 0), aspect="auto")
     return figure
+
+
+def _points_to_fit(caption: str, inches: float) -> float:
+    return min(_POINTS, 0.97 * inches / canvas.room_for(caption.splitlines(), 1))
 
 
 def in_rows(tiles: Sequence[Tile], columns: int) -> list[Sequence[Tile]]:

@@ -9,7 +9,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from orchestrator.report.cells import metric_title
+from orchestrator.report.cells import budget, metric_title
 from orchestrator.report.figures import canvas
 from orchestrator.report.stats.search import is_number, pareto_front
 from orchestrator.search.summary import CandidateSummary, Summary
@@ -24,6 +24,7 @@ _STAR: dict[str, Any] = {
     "zorder": 3,
     "clip_on": False,
 }
+_SLANT: dict[str, Any] = {"rotation": 20, "ha": "right", "fontsize": "x-small"}
 _TIME_UNITS = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
 
 
@@ -74,8 +75,7 @@ def _place(axes: Axes, dimension: Dimension, values: list[Any]) -> np.ndarray:
     choices = sorted(choices) if all(map(is_number, choices)) else choices
     names = [canvas.label(value_text(choice), 14) for choice in choices]
     crowded = canvas.room_for(names) * len(names) > 2.2
-    slant = {"rotation": 20, "ha": "right", "fontsize": "x-small"} if crowded else {}
-    axes.set_xticks(range(len(names)), names, **slant)
+    axes.set_xticks(range(len(names)), names, **(_SLANT if crowded else {}))
     axes.set_xlim(-0.5, len(names) - 0.5)
     return np.array([choices.index(value) for value in values])
 
@@ -86,13 +86,13 @@ def progress(summary: Summary, scored: list[CandidateSummary]) -> Figure:
     unit, unit_name = next((u for u in _TIME_UNITS if summary.seconds >= 3 * u[0]), _TIME_UNITS[-1])
     colours = matplotlib.colormaps["viridis"](np.linspace(0.85, 0, len(summary.rungs)))
     running_best = np.minimum if merit(summary.metric, 1) < 0 else np.maximum
-    for at, rung in enumerate(summary.rungs):
+    for at, colour in enumerate(colours):
         reached = [c for c in scored if len(c.rung_scores) > at]
         if marks := sorted((c.rung_seconds[at], c.rung_scores[at]) for c in reached):
             times, scores = np.array([*marks, (summary.seconds, marks[-1][1])]).T
             best = running_best.accumulate(scores)
-            style = {"color": colours[at], "marker": "o", "markersize": 3.5, "markevery": [0]}
-            axes.step(times / unit, best, where="post", label=str(rung), **style)
+            style = {"color": colour, "marker": "o", "markersize": 3.5, "markevery": [0]}
+            axes.step(times / unit, best, where="post", label=budget(summary, at), **style)
     axes.set(xlabel=f"Running time ({unit_name})", ylabel=metric_title(summary.metric))
     canvas.score_ticks(axes.yaxis, summary.metric)
     canvas.legend_beside(axes, "Best at")

@@ -39,6 +39,6 @@ def _lines(axes: Axes, epochs: pd.DataFrame, column: str, colour: str, name: str
     if column not in epochs:
         return
     for at, (_, fold) in enumerate(epochs.dropna(subset=column).groupby("fold")):
-        style = {"color": colour, "linewidth": 1.1, "alpha": 0.8, "label": "" if at else name}
         marker = "." if len(fold) < 5 else ""
-        axes.plot(fold.epoch.to_numpy(), fold[column].to_numpy(), marker=marker, **style)
+        x, y = fold.epoch.to_numpy(), fold[column].to_numpy()
+        axes.plot(x, y, marker=marker, color=colour, lw=1.1, alpha=0.8, label="" if at else name)

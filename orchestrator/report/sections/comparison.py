@@ -74,6 +74,8 @@ def _notes(contest: Contest) -> Iterator[str]:
         "Training time is the final model's, and latency is for one image, on "
         f"{devices.pop() if len(devices) == 1 else where}."
     )
+    if any(winner.summary.origin == "frozen" for winner in winners):
+        yield "With frozen features, training time is the classifier's, without extracting them."
     if any(winner.best.shared_device for winner in winners):
         yield "† Other trials shared the device, so training alone may be faster."
 

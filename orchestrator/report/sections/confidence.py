@@ -29,16 +29,18 @@ def section(winner: Winner, results: Results) -> Section:
 
 
 def _choice(winner: Winner, limit: float, chosen: float) -> Text:
-    measured = "There is no test set to measure it on."
+    measured, exceeded = "There is no test set to measure it on.", False
     if winner.best.test:
         coverage, leakage = winner.test.at_threshold(chosen)
-        measured = f"On the test images, coverage is {coverage:.2%} and leakage {leakage:.2%}."
+        exceeded = leakage > limit
+        measured = f"On the test images, coverage is {coverage:.2%} and leakage {leakage:.2%}"
+        measured += ", which is above the limit." if exceeded else "."
     text = (
-        f"{winner.name}: a confidence threshold of {chosen:.6g} keeps leakage within "
-        f"{100 * limit:g}%, with {1 - RISK:.0%} confidence, going by "
-        f"{plural(len(winner.validation), 'validation image')}. {measured}"
+        f"{winner.name}: {plural(len(winner.validation), 'validation image')} certify, with "
+        f"{1 - RISK:.0%} confidence, that a threshold of {chosen:.6g} keeps leakage within "
+        f"{100 * limit:g}%. {measured}"
     )
-    return Text(text, "verdict", main=True)
+    return Text(text, "warning" if exceeded else "verdict", main=True)
 
 
 def _refusal(winner: Winner, limit: float) -> Text:

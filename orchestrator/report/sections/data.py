@@ -14,6 +14,7 @@ from trainables.evidence import Evidence, Pictures
 
 _MOST_ROWS = 15  # classes up to which each has a row of samples
 _SAMPLES = 8
+_LINE_LENGTH = 14
 
 
 def section(results: Results) -> Section:
@@ -62,6 +63,16 @@ def _class_counts(labels: np.ndarray, classes: int) -> np.ndarray:
     return (labels == 1).sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=classes)
 
 
+def _wrapped(label: str) -> str:
+    """If long, on two lines, broken after the separator that is nearest to the middle."""
+    text = canvas.label(label, 2 * _LINE_LENGTH)
+    if len(text) <= _LINE_LENGTH:
+        return text
+    breaks = [at + 1 for at, each in enumerate(text[:-1]) if each in " _-/"] or [len(text) // 2]
+    at = min(breaks, key=lambda at: abs(2 * at - len(text)))
+    return f"{text[:at]}\n{text[at:]}"
+
+
 def _samples(name: str, pictures: Pictures, winner: Winner) -> Figure:
     trained = np.isin(pictures.rows, winner.train.rows)
     labels, thumbnails = (
@@ -75,7 +86,7 @@ def _samples(name: str, pictures: Pictures, winner: Winner) -> Figure:
     ]
     caption = f"Training images of {name}, by class."
     if len(samples) > _MOST_ROWS:
-        tiles = [Tile(images[0], canvas.label(label, 14)) for label, images in samples]
+        tiles = [Tile(images[0], _wrapped(label)) for label, images in samples]
         return Figure(f"samples-{name}", caption, lambda: sheet(in_rows(tiles, 13), 0.62, 0.22))
     rows = [[Tile(image) for image in images] for _, images in samples]
     names = [canvas.label(label) for label, _ in samples]

@@ -39,8 +39,8 @@ def _mean(auc: np.ndarray) -> Entry:
 def _configurations(winners: list[Winner]) -> Table:
     records = [record for winner in winners for record in _ranks(winner)]
     note = (
-        "Validation scores, on the folds that all of a backbone's candidates finished; the winner "
-        "was chosen on all folds. Intermediate is the median candidate."
+        "Validation scores, in the search's own order: by folds finished, then by score. Best is "
+        "the winner, and intermediate the median candidate."
     )
     caption = "Each backbone's best, intermediate and worst configuration"
     return Table.of("frozen-configurations", caption, records, [note], main=True)
@@ -48,18 +48,20 @@ def _configurations(winners: list[Winner]) -> Table:
 
 def _ranks(winner: Winner) -> Iterator[dict[str, Entry]]:
     summary = winner.summary
-    rung = min(len(each.rung_scores) for each in winner.scored) - 1
-    ordered = winner.ranked_at(rung)
+    ordered = [each for each in summary.ranked() if each.rung_scores]
+    uneven = len({len(each.rung_scores) for each in ordered}) > 1
     places = {0: "best"}
     places.setdefault(len(ordered) - 1, "worst")
     places.setdefault((len(ordered) - 1) // 2, "intermediate")
     for at, place in sorted(places.items()):
+        scores = ordered[at].rung_scores
         yield {
             "Sweep": winner.name,
             "Backbone": winner.model,
             "Rank": place,
             "Configuration": params_text(ordered[at].params) or "as in the study",
             "Metric": cells.metric_name(summary.metric),
-            "Score": cells.score(summary.metric, ordered[at].rung_scores[rung]),
-            "Folds": cells.count(summary.rungs[rung].folds),
+            "Score": cells.score(summary.metric, scores[-1]),
+            "Folds": cells.count(summary.rungs[len(scores) - 1].folds),
+            "On the first fold": cells.score(summary.metric, scores[0] if uneven else None),
         }

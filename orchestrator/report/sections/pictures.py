@@ -13,7 +13,7 @@ from orchestrator.report.results import Results, Winner
 from trainables.evidence import Pictures
 
 _SHOWN, _COLUMNS = 16, 8
-_NAME_LENGTH, _MOST_LINES = 13, 3
+_NAME_LENGTH, _MOST_LINES = 16, 3
 _WITHHELD = (
     "The images were kept off this tracking server, so none are shown. "
     "`data.share_pictures: true` in the study sends thumbnails."
@@ -47,7 +47,8 @@ def _answers(winner: Winner, pictures: Pictures) -> Iterator[Block]:
         ]
         if tiles:
             draw = partial(figures.sheet, figures.in_rows(tiles, _COLUMNS), 0.9, 0.42)
-            yield Figure(f"{winner.name}-{name}", caption, draw)
+            key = " A × marks a class that is wrongly claimed." * held_out.multilabel
+            yield Figure(f"{winner.name}-{name}", caption + key, draw)
     if not held_out.wrong.any():
         yield Text(f"The winner makes no mistake on the {side} images.")
 
@@ -69,8 +70,8 @@ def mistake_places(predictions: Predictions) -> np.ndarray:
 def _tile(
     pixels: np.ndarray, answers: Predictions, at: int, classes: Sequence[str]
 ) -> figures.Tile:
-    def name(number: int) -> str:
-        return canvas.label(classes[number], _NAME_LENGTH)
+    def name(number: int | np.integer) -> str:
+        return canvas.label(classes[int(number)], _NAME_LENGTH)
 
     chances = answers.probabilities[at]
     claimed = sorted(np.flatnonzero(answers.claimed[at]), key=lambda each: -chances[each])

@@ -65,8 +65,10 @@ def _candidates(sweep: Sweep) -> Table:
         {
             "Candidate": cells.count(each.number),
             "State": each.state,
-            "Reached": str(summary.rungs[len(scores) - 1]) if scores else None,
-            cells.metric_title(summary.metric): cells.score(summary.metric, (scores or [None])[-1]),
+            "Reached": cells.budget(summary, len(scores) - 1) if scores else None,
+            cells.metric_title(summary.metric): cells.score(
+                summary.metric, (scores or [math.nan])[-1]
+            ),
             "Parameters": None if each.parameters is None else cells.count(each.parameters),
             **{key: cells.value(each.params[key]) if key in each.params else None for key in keys},
         }
@@ -96,7 +98,7 @@ def _savings(summary: Summary) -> Iterator[Text]:
 
 def _parameters(sweep: Sweep) -> Iterator[Block]:
     summary, scored = sweep.summary, sweep.scored
-    budget = f"{summary.rungs[0]}, which every candidate had"
+    budget = cells.budget(summary, 0)
     diverged = [each for each in summary.candidates if each.state == "diverged"]
     merits = [merit(summary.metric, each.rung_scores[0]) for each in scored]
     tried = [each.params for each in (*scored, *diverged)]
@@ -114,7 +116,7 @@ def _parameters(sweep: Sweep) -> Iterator[Block]:
     if shares:
         yield Figure(
             f"{sweep.name}-importance",
-            f"Parameter importance for the ranking after {summary.rungs[0]}: a rough guide, from "
+            f"Parameter importance for the ranking after {budget}: a rough guide, from "
             f"{plural(len(tried), 'candidate')}.",
             partial(figures.importance, shares),
         )
@@ -136,9 +138,10 @@ def _size(sweep: Sweep) -> Iterator[Block]:
             scores = [each.rung_scores[rung] for each in reached]
             places = {each.number: at for at, each in enumerate(reached)}
             star = places.get(summary.best.number) if summary.best else None
+            budget = cells.budget(summary, rung)
             yield Figure(
                 f"{sweep.name}-size",
-                f"Validation score against size after {summary.rungs[rung]}, and the Pareto front.",
+                f"Validation score against size after {budget}, and the Pareto front.",
                 partial(figures.score_against_size, summary.metric, sizes, scores, star),
             )
             return
