@@ -1,0 +1,185 @@
+import numpy as np
+import pytest
+from scipy import stats
+from statsmodels.stats.contingency_tables import mcnemar
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import proportion_confint
+
+from orchestrator.report.stats.inference import Estimate, across_folds_p, holm, paired_p
+from orchestrator.report.stats.jackknife import leave_one_out
+from orchestrator.report.stats.search import edge_of, importances, pareto_front
+from orchestrator.study.space import Choices, Range
+from tests.report.made import draw_labels, draw_probabilities, predictions_of
+from trainables import metrics
+
+
+def estimate(metric, labels, probabilities):
+    value = metrics.score(metric, labels, probabilities)
+    return Estimate(metric, value, predictions_of(labels, probabilities))
+
+
+def quick_estimate(metric, labels, probabilities):
+    """Without scikit-learn's input checks, which would be most of a simulation's time."""
+    predictions = predictions_of(labels, probabilities)
+    if metric == "auc":
+        sides = [(p[y == 1], p[y == 0]) for y, p in zip(labels.T, probabilities.T, strict=True)]
+        value = np.mean([(present[:, None] > absent).mean() for present, absent in sides])
+    else:
+        value = predictions.counts.f1.mean() if metric == "f1" else 1 - predictions.wrong.mean()
+    return Estimate(metric, value, predictions)
+
+
+def at_most_five_percent(alarms):
+    """Allowing for the simulation's own noise."""
+    return stats.binomtest(sum(alarms), len(alarms), 0.05, "greater").pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    ("metric", "multilabel"),
+    [(metric, True) for metric in metrics.applicable(3, True)]
+    + [(metric, False) for metric in metrics.applicable(3, False) if metric != "accuracy"],
+)
+def test_closed_form_jackknife_equals_rescoring_without_each_image(metric, multilabel):
+    random = np.random.default_rng(0)
+    labels = draw_labels(random, 14, 3, True) if multilabel else np.array([0, 1] * 6 + [1, 2])
+    chances = draw_probabilities(random, labels, 3, 1).round(1).clip(0.05, 0.95)  # with ties
+    expected = [
+        metrics.score(metric, np.delete(labels, at, 0), np.delete(chances, at, 0))
+        for at in range(len(labels))
+    ]
+    assert leave_one_out(metric, predictions_of(labels, chances)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "top5"])
+def test_shares_get_wilson_intervals_and_exact_mcnemar_tests(metric):
+    random = np.random.default_rng(0)
+    labels = draw_labels(random, 200, 12)
+    one, other = (
+        estimate(metric, labels, draw_probabilities(random, labels, 12, skill).round(1))
+        for skill in (1, 1.3)
+    )
+    assert one.hits.mean() == one.value
+    assert one.interval == pytest.approx(proportion_confint(one.hits.sum(), 200, method="wilson"))
+    table = stats.contingency.crosstab(one.hits, other.hits).count
+    assert paired_p(one, other) == pytest.approx(mcnemar(table, exact=True).pvalue)
+    assert paired_p(one, one) == 1
+
+
+def test_jackknife_of_a_mean_is_the_paired_t_test():
+    random = np.random.default_rng(0)
+    labels = draw_labels(random, 80, 3)
+    chances = [draw_probabilities(random, labels, 3, skill) for skill in (1, 1.3)]
+    losses = [-np.log(each[np.arange(80), labels].astype(float)) for each in chances]
+    one, other = (estimate("loss", labels, each) for each in chances)
+    assert paired_p(one, other) == pytest.approx(stats.ttest_rel(*losses).pvalue, rel=1e-3)
+    assert one.interval == pytest.approx(stats.ttest_1samp(losses[0], 0).confidence_interval())
+
+
+def test_a_perfect_f1_claims_no_interval_and_four_answers_prove_nothing():
+    labels = np.arange(400) % 2
+    perfect = np.eye(2)[labels]
+    flawed = np.r_[perfect[:4, ::-1], perfect[4:]]
+    assert estimate("f1", labels, perfect).interval is None
+    assert paired_p(estimate("f1", labels, perfect), estimate("f1", labels, flawed)) == 0.125
+
+
+def test_holm_matches_statsmodels():
+    p_values = [0.04, 0.001, 0.7, 0.012, 0.04, 0.9]
+    assert holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1])
+    assert holm([]) == []
+
+
+@pytest.mark.parametrize(("metric", "multilabel"), [("accuracy", 0), ("f1", 0), ("auc", 1)])
+def test_equal_models_are_rarely_called_different_and_better_ones_usually(metric, multilabel):
+    random = np.random.default_rng(0)
+
+    def any_differ(skills):
+        labels = draw_labels(random, 200, 3, multilabel)
+        hard = random.normal(size=(200, 3))
+        a, b, c = (
+            quick_estimate(metric, labels, draw_probabilities(random, labels, 3, skill, hard))
+            for skill in skills
+        )
+        return min(holm([paired_p(a, b), paired_p(a, c), paired_p(b, c)])) < 0.05
+
+    assert at_most_five_percent([any_differ([2, 2, 2]) for _ in range(400)])
+    assert np.mean([any_differ([2, 2, 3.2]) for _ in range(30)]) > 0.8
+
+
+@pytest.mark.parametrize(("metric", "multilabel"), [("f1", False), ("auc", True)])
+def test_jackknife_intervals_hold_the_true_score(metric, multilabel):
+    random = np.random.default_rng(0)
+
+    def sample(images):
+        labels = draw_labels(random, images, 3, multilabel)
+        return labels, draw_probabilities(random, labels, 3)
+
+    truth = metrics.score(metric, *sample(100_000))
+    intervals = [quick_estimate(metric, *sample(150)).interval for _ in range(400)]
+    misses = [not low <= truth <= high for low, high in intervals]
+    assert at_most_five_percent(misses)
+    assert np.mean(misses) > 0.02
+
+
+def test_fold_test_is_the_paired_t_test_with_a_wider_variance():
+    one, other = [0.86, 0.88, 0.85, 0.87, 0.89], [0.85, 0.86, 0.85, 0.84, 0.88]
+    for shared in (5, 3):
+        plain = stats.ttest_rel(one[:shared], other[:shared])
+        t = plain.statistic / np.sqrt(1 + shared / 4)
+        assert across_folds_p(one, other[:shared], 5) == pytest.approx(
+            2 * stats.t.sf(t, shared - 1)
+        )
+    assert across_folds_p([0.9, 0.8], [0.8, 0.7], 2) is None
+
+
+def test_equal_learners_are_rarely_separable_across_overlapping_folds():
+    """Two nearest-mean classifiers, each on its own equally telling features."""
+    random, labels, sides = np.random.default_rng(0), np.arange(200) % 2, np.arange(200) % 5
+
+    def fold_scores():
+        x = random.normal(size=(200, 4)) + 0.6 * labels[:, None]
+        for fold in range(5):
+            means = [x[(sides != fold) & (labels == each)].mean(0) for each in (0, 1)]
+            answers = (x - np.mean(means, 0)) @ (means[1] - means[0]) > 0
+            yield (answers == labels)[sides == fold].mean()
+
+    p_values = [across_folds_p([*fold_scores()], [*fold_scores()], 5) or 1 for _ in range(500)]
+    assert np.mean(np.array(p_values) < 0.05) <= 0.05
+
+
+def test_importance_finds_the_parameter_that_matters():
+    random = np.random.default_rng(0)
+    params = [
+        {"lr": 10 ** random.uniform(-5, -1), "idle": random.random(), "fixed": 1}
+        | {"kind": random.choice(["a", "b"])}
+        | ({"conditional": random.random()} if at % 2 else {})
+        for at in range(40)
+    ]
+    shares = importances(params, [-abs(np.log10(each["lr"]) + 3.5) for each in params])
+    assert shares["lr"] > 0.6
+    assert "fixed" not in shares
+    assert sum(shares.values()) == pytest.approx(1)
+    assert importances(params, [1.0] * 40) == importances(params[:3], [1, 2, 3]) == {}
+
+
+@pytest.mark.parametrize(
+    ("dimension", "value", "edge"),
+    [
+        (Range(low=1e-4, high=1e-1, log=True), 1.2e-4, "lower"),
+        (Range(low=1e-4, high=1e-1, log=True), 1e-3, None),
+        (Range(low=1e-4, high=1e-1), 1e-3, "lower"),
+        (Range(low=2, high=5), 5, "upper"),
+        (Range(low=0, high=10, step=4), 8, "upper"),
+        (Range(low=3, high=3), 3, None),
+        (Choices(choices=[32, 64, 16]), 64, "upper"),
+        (Choices(choices=[32, 64, 16]), 32, None),
+        (Choices(choices=[32, 64]), 64, None),
+        (Choices(choices=["a", "b", "c"]), "a", None),
+    ],
+)
+def test_edges(dimension, value, edge):
+    assert edge_of(dimension, value) == edge
+
+
+def test_pareto_front_keeps_what_nothing_smaller_beats():
+    assert pareto_front([30, 10, 20, 10, 40, 50], [0.9, 0.5, 0.6, 0.7, 0.9, 0.95]) == [3, 0, 5]
