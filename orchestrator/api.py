@@ -23,6 +23,7 @@ from trainables.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from orchestrator.report.build import Report
     from orchestrator.run.observer import Observer
     from orchestrator.run.order import Order
     from orchestrator.run.outlook import Outlook
@@ -112,6 +113,13 @@ def results(name: str) -> "pd.DataFrame":
         for sweep in show(name)
         for candidate in sweep.ranked()
     )
+
+
+def report(*names: str, out: PathLike = "report", max_leakage: float | None = None) -> "Report":
+    """Write the tables, figures and page for these sweeps, or for all of yours."""
+    from orchestrator.report.build import write_report
+
+    return write_report(names, Path(out), max_leakage)
 
 
 def load_winner(name: str) -> "Predictor":

@@ -17,5 +17,5 @@ variants:
   15-epochs: {train: {epochs: 15}}
   fashion-mnist:
     data: {name: fashion-mnist}
-    train: {epochs: 8}
+    train: {epochs: 10}
     published: {source: Sahli and Laboudi, scores: {accuracy: 0.9272}}

@@ -4,9 +4,11 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
+import orchestrator.tracking  # noqa: F401  (switches telemetry off before a test imports MLflow)
 from orchestrator.cli.main import main
 from orchestrator.search.workspace import Workspace
 from tests import inline
+from tests.processes import Command
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -47,3 +49,17 @@ def cli():
         return result
 
     return invoke
+
+
+@pytest.fixture
+def start(workspace):
+    """Starts the real command, and leaves none of its processes behind."""
+    commands = []
+
+    def start(*words, **options):
+        commands.append(Command(*words, **options))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        command.destroy()

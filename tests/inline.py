@@ -1,14 +1,18 @@
 """Slots that run in the test's own process: the real dispatcher and loop, without Ray's start."""
 
 import itertools
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.contract import Slot
 from orchestrator.execution.slots import Layout, Node
+from orchestrator.search.workspace import Workspace
 from orchestrator.tracking.location import Location
+from orchestrator.tracking.store import connect
 from orchestrator.tracking.upkeep import sync
+from trainables import cache
 from trainables.jobs import Recorder
 
 
@@ -57,6 +61,17 @@ def install(monkeypatch, jobs=None):
     monkeypatch.setattr("orchestrator.run.runner.run_slots", lambda d, c: run_slots(d, c, jobs))
 
 
+def empty_store(workspace):
+    """Making a store takes seconds, so make one and copy it."""
+    template = Location(Workspace(cache.root() / "template"), None)
+    if not (workspace.root / "mlflow.db").exists():
+        connect(template)
+        workspace.root.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(template.database)) as database:
+            database.execute("VACUUM INTO ?", [str(workspace.root / "mlflow.db")])
+
+
 def publish(workspace):
+    empty_store(workspace)
     for folder in workspace.folders():
         sync(Location.of(workspace), folder)

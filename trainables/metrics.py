@@ -31,11 +31,10 @@ def probabilities_of(logits: np.ndarray, multilabel: bool) -> np.ndarray:
     return scaled / scaled.sum(1, keepdims=True)
 
 
-def confidence(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
-    """In each image's answer; with several labels, in the least certain of them."""
-    if multilabel:
-        return np.maximum(probabilities, 1 - probabilities).min(1)
-    return probabilities.max(1)
+def confidence_of(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
+    """The top probability; with several labels, the certainty of the least certain class."""
+    chances = probabilities.astype(np.float64)
+    return np.maximum(chances, 1 - chances).min(1) if multilabel else chances.max(1)
 
 
 def merit(metric: str, value: float) -> float:

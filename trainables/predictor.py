@@ -20,7 +20,7 @@ from trainables.data.dataset import Shape
 from trainables.data.decode import conform_array
 from trainables.data.decoding import decode_files
 from trainables.data.files import find_images
-from trainables.metrics import confidence
+from trainables.metrics import confidence_of
 from trainables.models.catalogue import parse_options
 from trainables.models.classifier import Classifier, Views, build_classifier, channels_last
 from trainables.training.device import pick_device
@@ -74,13 +74,13 @@ class Predictor:
         """For image files of any size, or folders of them."""
         files, shape, classes = find_images(paths), self.card.shape, self.card.classes
         batches = decode_files(files, shape.size, shape.channels)
-        chances = np.concatenate([self.probabilities(pixels) for pixels in batches])
+        chances = np.concatenate([self.probabilities(batch.pixels) for batch in batches])
         labels: list[Any]
         if self.card.calibration.multilabel:
             labels = [[classes[number] for number in np.flatnonzero(row > 0.5)] for row in chances]
         else:
             labels = [classes[number] for number in chances.argmax(1)]
-        sure = confidence(chances, self.card.calibration.multilabel).tolist()
+        sure = confidence_of(chances, self.card.calibration.multilabel).tolist()
         return [Prediction(*each) for each in zip(map(str, files), labels, sure, strict=True)]
 
     def probabilities(self, images: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:

@@ -79,7 +79,7 @@ class Predictions:
 
     @cached_property
     def confidence(self) -> np.ndarray:
-        return threshold.confidence_of(self.probabilities, self.multilabel)
+        return metrics.confidence_of(self.probabilities, self.multilabel)
 
     @cached_property
     def wrong(self) -> np.ndarray:

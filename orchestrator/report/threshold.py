@@ -8,15 +8,10 @@ import numpy as np
 from scipy.special import bdtr
 
 from trainables.errors import InputError
+from trainables.metrics import confidence_of
 
 RISK = 0.05  # that the chosen threshold's true leakage is above the limit
 _COVERAGES = np.linspace(1, 0.05, 20)
-
-
-def confidence_of(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
-    """The top probability; with several labels, the certainty of the least certain class."""
-    chances = probabilities.astype(np.float64)
-    return np.maximum(chances, 1 - chances).min(1) if multilabel else chances.max(1)
 
 
 def mistaken(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

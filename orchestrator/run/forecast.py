@@ -1,5 +1,6 @@
 """How long a sweep has left, from the pace of its candidates."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
@@ -10,7 +11,7 @@ from orchestrator.search.rungs import REDUCTION, Rung
 from orchestrator.search.sampler import Sampler
 from orchestrator.study.space import Params
 from orchestrator.wording import duration
-from trainables.jobs import Pace, Probe
+from trainables.jobs import REFIT, Pace, Probe
 
 _PROBED = 4  # candidates
 _OVERSHOOT = 1.25  # without barriers, more than a third are promoted: the early ones look good
@@ -82,12 +83,12 @@ class Forecast:
         """All that is left of a search of so many candidates."""
         if (pace := self.typical) is None:
             return None
-        rungs, seconds = self.ladder.rungs, 0.0
+        ladder, rungs = self.ladder, self.ladder.rungs
+        seconds = sum(self._to(n, ladder.climbers[n].rung) for n in ladder.climbing)
         for rung, count in enumerate(expected_at(rungs, candidates)):
             added = rungs[rung].cost - (rungs[rung - 1].cost if rung else 0)
-            seconds += max(count - len(self.ladder.ranked[rung]), 0) * (
-                added * pace + _TRIAL_SECONDS
-            )
+            promoted = sum(climber.rung >= rung for climber in ladder.climbers)
+            seconds += max(count - promoted, 0) * (added * pace + _TRIAL_SECONDS)
         needed = self.needed()
         return Work(max(seconds + self._setup(), needed.seconds), needed.tail)
 
@@ -135,14 +136,21 @@ class Forecast:
         return self._measured(number) or self.typical or 0
 
     def _to(self, number: int, rung: int) -> float:
-        known = number < len(self.ladder.climbers)
-        epochs = self.ladder.epochs_to(number, rung) if known else self.ladder.rungs[rung].cost
-        return epochs * self._pace(number)
+        """The most that the candidate has left to train to complete that rung."""
+        epochs, folds = self.ladder.rungs[rung]
+        left = sum(max(epochs - self._trained(number, fold), 0) for fold in range(folds))
+        return left * self._pace(number)
+
+    def _trained(self, number: int, fold: int) -> float:
+        if number >= len(self.ladder.climbers):
+            return 0
+        result = self.ladder.climbers[number].results.get(fold)
+        return math.inf if result and result.done else self.history.efforts[number].epochs[fold]
 
     def _tail(self, number: int) -> float:
         """The refit, which sees more images than a fold, and then scoring and the evidence."""
         if self.history.won is not None and self.history.won["number"] == number:
             return 0
         epochs, folds = self.ladder.rungs[-1]
-        refit = epochs * folds / (folds - 1) if folds > 1 else 0
+        refit = (epochs - self._trained(number, REFIT)) * folds / (folds - 1) if folds > 1 else 0
         return (refit + 0.5) * self._pace(number) + _EVIDENCE_SECONDS

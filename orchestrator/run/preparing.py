@@ -147,11 +147,14 @@ def _rungs(study: Study) -> list[Rung]:
 
 def _facts(study: Study, dataset: Dataset, split: Split) -> DataFacts:
     name, test = study.data.name or Path(study.data.path or "").name, split.test
+    content = study.data.name or dataset.checksums[test].tolist()
     whole = PUBLISHED[study.data.name].images if study.data.name else len(dataset.ids)
     return DataFacts(
         name=name,
         fingerprint=dataset.fingerprint,
-        test_fingerprint=cache.key(name, dataset.ids[test].tolist(), dataset.labels[test].tolist()),
+        test_fingerprint=cache.key(
+            content, dataset.ids[test].tolist(), dataset.labels[test].tolist()
+        ),
         multilabel=dataset.multilabel,
         complete=min(study.data.limit or whole, len(dataset.ids)) >= whole,
         validation_images=len(split.validation(0)),

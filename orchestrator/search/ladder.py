@@ -142,12 +142,6 @@ class Ladder:
     def busy(self) -> bool:
         return any(self.wants(number) for number in self.climbing)
 
-    def epochs_to(self, number: int, rung: int) -> int:
-        """The most that the candidate has left to train to complete that rung."""
-        epochs, folds = self.rungs[rung]
-        results = [r for fold, r in self.climbers[number].results.items() if fold < folds]
-        return epochs * folds - sum(epochs if r.done else min(r.epochs, epochs) for r in results)
-
     # What to do next
 
     def next_task(self, host: Host) -> Task | None:

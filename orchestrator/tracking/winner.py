@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,7 +25,8 @@ def log_winner(client: MlflowClient, run: str, files: Path, pictures: bool) -> N
     card = json.loads((files / "model" / "card.json").read_bytes())
     pixels = TensorSpec(np.dtype(np.uint8), (-1, -1, -1, card["shape"]["channels"]))
     chances = TensorSpec(np.dtype(np.float32), (-1, len(card["classes"])))
-    with tempfile.TemporaryDirectory() as scratch:
+    # MLflow warns that there is no input example, which would be one of the user's images.
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         # The model carries the code that rebuilds it, so it serves where sweep is not installed.
         code = Path(scratch, "trainables")
         ignored = shutil.ignore_patterns("__pycache__")

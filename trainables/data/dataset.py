@@ -29,6 +29,7 @@ class Dataset:
     classes: tuple[str, ...]
     ids: np.ndarray  # (N,) str
     digests: np.ndarray  # (N,) uint64, equal for equal pixels
+    checksums: np.ndarray  # (N,) uint32 of the originals, so equal at any size
     parts: np.ndarray  # (N,) of Part; all TRAIN where the data has no split of its own
     groups: np.ndarray  # (N,) str
     fingerprint: str  # of the content, wherever the files lie
@@ -57,7 +58,7 @@ def _open(entry: str, folder: Path) -> Dataset:
             images=np.load(folder / "images.npy", mmap_mode="r").view(np.ndarray),
             classes=tuple(about["classes"]),
             fingerprint=about["fingerprint"],
-            notes=tuple(about.get("notes", ())),
+            notes=tuple(about["notes"]),
             **index,
         )
 
@@ -66,7 +67,7 @@ def digest(pixels: np.ndarray) -> int:
     return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8])
 
 
-def write_index(folder: Path, listing: Listing, digests: np.ndarray) -> None:
+def write_index(folder: Path, listing: Listing, digests: np.ndarray, checksums: np.ndarray) -> None:
     """Everything but `images.npy`."""
     count = len(digests)
     content = {
@@ -78,7 +79,8 @@ def write_index(folder: Path, listing: Listing, digests: np.ndarray) -> None:
     hashed = hashlib.sha256(json.dumps(list(listing.classes)).encode())
     for array in content.values():
         hashed.update(array.tobytes())
-    np.savez(folder / "index.npz", ids=np.array(listing.ids), allow_pickle=False, **content)
+    content |= {"ids": np.array(listing.ids), "checksums": checksums}
+    np.savez(folder / "index.npz", allow_pickle=False, **content)
     about = {"classes": list(listing.classes), "fingerprint": hashed.hexdigest()[:20]}
     about["notes"] = list(listing.notes)
     (folder / "about.json").write_text(json.dumps(about), encoding="utf-8")

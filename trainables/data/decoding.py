@@ -1,10 +1,11 @@
 """Decoding many images in parallel, a bounded number at a time."""
 
 import warnings
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,18 +25,23 @@ class Header:
     grey: bool
 
 
+class Batch(NamedTuple):
+    pixels: np.ndarray
+    checksums: list[int]  # of the originals, so the same at any size
+
+
 def read_headers(files: Sequence[Path]) -> list[Header | str]:
     """For a file that cannot be opened, the reason."""
     return [each for chunk in _in_parallel(_headers, files, 1000) for each in chunk]
 
 
-def decode_files(files: Sequence[Path], size: Size, channels: int) -> Iterator[np.ndarray]:
+def decode_files(files: Sequence[Path], size: Size, channels: int) -> Iterator[Batch]:
     """Batches in order. Raises at the end if any file failed, naming all that did."""
     problems: list[str] = []
     count = int(np.clip(min(_CHUNK_BYTES // (size[0] * size[1] * 3), len(files) // 32), 1, 1000))
-    for pixels, failed in _in_parallel(_decode, files, count, size, channels):
+    for batch, failed in _in_parallel(_decode, files, count, size, channels):
         problems += failed
-        yield pixels
+        yield batch
     if problems:
         raise InputError(listed(f"{len(problems)} image(s) cannot be read", problems))
 
@@ -67,12 +73,16 @@ def _headers(files: list[Any]) -> list[Header | str]:
     return headers
 
 
-def _decode(files: list[Any], size: Size, channels: int) -> tuple[np.ndarray, list[str]]:
+def _decode(files: list[str], size: Size, channels: int) -> tuple[Batch, list[str]]:
     warnings.filterwarnings("ignore", module="PIL")
-    pixels, problems = np.zeros((len(files), *size, channels), np.uint8), []
+    batch = Batch(np.zeros((len(files), *size, channels), np.uint8), [0] * len(files))
+    problems = []
     for row, file in enumerate(files):
         try:
-            pixels[row] = decode.decode(file, size, channels)
+            with Path(file).open("rb") as stream:
+                batch.pixels[row] = decode.decode(stream, size, channels)
+                stream.seek(0)
+                batch.checksums[row] = zlib.crc32(stream.read())
         except decode.UNREADABLE as error:
             problems.append(f"{file}: {decode.explain(error)}")
-    return pixels, problems
+    return batch, problems

@@ -3,6 +3,7 @@
 import math
 import shutil
 import statistics
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +14,13 @@ import numpy as np
 from trainables import cache
 from trainables.data.dataset import Dataset, digest, open_dataset, write_index
 from trainables.data.decode import Size, conform_array
-from trainables.data.decoding import Header, decode_files, read_headers
+from trainables.data.decoding import Batch, Header, decode_files, read_headers
 from trainables.data.published import PUBLISHED
 from trainables.data.source import Listing, Progress, Source, unwatched
 from trainables.data.spec import MAX_SIZE, DataSpec
 from trainables.errors import InputError, nearest
 
-_FORMAT = 1  # of a cache entry; raise it when decoding gives other pixels
+_FORMAT = 2  # of a cache entry; raise it when decoding gives other pixels
 _ARRAY_ROWS = 1000
 
 
@@ -83,17 +84,19 @@ def _write(folder: Path, listing: Listing, fit: Fit, progress: Progress) -> None
             f"{cache.root()} has {free / 1e9:.1f} GB free. Lower data.size, or set SWEEP_CACHE."
         )
     digests: list[int] = []
+    checksums: list[int] = []
     with (folder / "images.npy").open("wb") as file:
         header = {"descr": "|u1", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
-        for batch in map(np.ascontiguousarray, batches):
-            file.write(batch.data)
-            digests += map(digest, batch)
+        for batch in batches:
+            file.write(batch.pixels.tobytes())
+            digests += map(digest, batch.pixels)
+            checksums += batch.checksums
             progress(len(digests), count)
-    write_index(folder, listing, np.array(digests, np.uint64))
+    write_index(folder, listing, np.array(digests, np.uint64), np.array(checksums, np.uint32))
 
 
-def _decoded(listing: Listing, fit: Fit) -> tuple[Size, int, Iterator[np.ndarray]]:
+def _decoded(listing: Listing, fit: Fit) -> tuple[Size, int, Iterator[Batch]]:
     images = listing.images
     if not isinstance(images, np.ndarray):
         size, channels = fit.size, fit.channels
@@ -105,10 +108,13 @@ def _decoded(listing: Listing, fit: Fit) -> tuple[Size, int, Iterator[np.ndarray
 
     own: Size = images.shape[1], images.shape[2]
     wanted = fit.size or natural_size([own], MAX_SIZE), fit.channels or min(images.shape[3], 3)
-    batches = (images[at : at + _ARRAY_ROWS] for at in range(0, len(images), _ARRAY_ROWS))
-    if wanted != (own, images.shape[3]):
-        batches = (np.stack([conform_array(each, *wanted) for each in b]) for b in batches)
-    return *wanted, batches
+    parts = (images[at : at + _ARRAY_ROWS] for at in range(0, len(images), _ARRAY_ROWS))
+    return *wanted, (_conformed(np.ascontiguousarray(part), *wanted) for part in parts)
+
+
+def _conformed(images: np.ndarray, size: Size, channels: int) -> Batch:
+    pixels = np.stack([conform_array(each, size, channels) for each in images])
+    return Batch(pixels, [zlib.crc32(each) for each in images])
 
 
 def natural_size(sizes: list[Size], largest: int) -> Size:

@@ -23,6 +23,7 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            rate = group["lr"]
             weights = [weight for weight in group["params"] if weight.grad is not None]
             for weight in weights:
                 state = self.state[weight]
@@ -32,8 +33,8 @@ class Muon(torch.optim.Optimizer):
                 # With channels last, flattening in this order copies nothing.
                 ahead = weight.grad.lerp(state["momentum"], _MOMENTUM).movedim(1, -1)
                 update = orthogonalise(ahead.flatten(1), self.precision).reshape(ahead.shape)
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.addcmul_(update.movedim(-1, 1).to(weight.dtype), group["lr"], value=-1)
+                weight.mul_(1 - rate * group["weight_decay"])
+                weight.sub_(update.movedim(-1, 1).to(weight.dtype).mul_(rate))
 
 
 def orthogonalise(matrix: Tensor, precision: torch.dtype) -> Tensor:

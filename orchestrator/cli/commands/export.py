@@ -35,4 +35,9 @@ def command(name: str, out: str, int8: bool, max_leakage: float | None) -> None:
     )
     if result.threshold is not None:
         terminal.show(f"Threshold {result.threshold:.4f}: the output `accepted` applies it.")
+    if max_leakage is not None and (result.files[-1].leakage or 0) > max_leakage:
+        terminal.show(
+            "Warning: leakage on the test images is above the limit, which was certified on the "
+            "folds' own models. Measure it on more labelled images before you rely on it."
+        )
     terminal.show(f"Wrote {out} ({result.files[-1].precision}).")

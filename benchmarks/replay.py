@@ -1,0 +1,148 @@
+"""Search policies replayed on recorded learning curves, so no training is needed.
+
+    python -m benchmarks.replay benchmarks/curves/*.jsonl [MORE.jsonl ...]
+
+A line of a table is a candidate: `params`, `epoch_seconds`, and either `val[fold][epoch]` with
+`test[fold]`, or for one split `error[epoch]`. Proposals are random. Cost is in units of an average
+candidate trained in full on all folds, and includes the finish but not the refit.
+"""
+
+import argparse
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from orchestrator.search.ladder import Ladder, Result, Task
+from orchestrator.search.replay import Replay
+from orchestrator.search.rungs import REDUCTION, make_rungs
+
+SIZES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 48, 64, 80, 110, 140)
+VALIDATION_IMAGES = {5: 600, 1: 10_000}  # in the tables with five folds, and with one
+
+
+@dataclass(frozen=True)
+class Table:
+    curves: np.ndarray  # (candidates, folds, epochs) of validation accuracy
+    quality: np.ndarray
+    seconds: np.ndarray  # per epoch and fold
+
+    @classmethod
+    def read(cls, file: Path) -> "Table":
+        rows = [json.loads(line) for line in file.read_text().splitlines()]
+        curves = np.array([row.get("val") or [1 - np.array(row["error"])] for row in rows])
+        quality = [np.mean(row.get("test", c[:, -1])) for row, c in zip(rows, curves, strict=True)]
+        return cls(curves, np.array(quality), np.array([row["epoch_seconds"] for row in rows]))
+
+    @property
+    def unit(self) -> float:
+        return self.seconds.mean() * self.curves[0].size
+
+    def with_late_bloomer(self) -> "Table":
+        """The best candidate, slowed to stand at 58% of its final score 40% of the way in.
+
+        SceneScope's ImprovedNet does that: 28.6% at epoch 20 of 50, and 49.0% at the end.
+        """
+        curves, best, epochs = self.curves.copy(), self.quality.argmax(), self.curves.shape[2]
+        shape = np.interp(np.arange(1, epochs + 1) / epochs, [0, 0.4, 1], [0.2, 0.58, 1])
+        curves[best] = curves[best, :, -1:] * shape
+        return replace(self, curves=curves)
+
+
+def ladder(table: Table, order: np.ndarray, slots: int = 1, min_epochs=None) -> tuple[int, float]:
+    """The product's own."""
+    _, folds, epochs = table.curves.shape
+    climbed = Ladder(make_rungs(epochs, folds, min_epochs), VALIDATION_IMAGES[folds])
+
+    def train(task: Task) -> tuple[Result, float]:
+        row, before = order[task.number], climbed.climbers[task.number].results.get(task.fold)
+        score = table.curves[row, task.fold, task.epochs - 1]
+        added = task.epochs - (before.epochs if before else 0)
+        return Result(task.epochs, score, 0, task.epochs == epochs), added * table.seconds[row]
+
+    replay = Replay(climbed, len(order))
+    return order[replay.run(train, slots)], replay.work
+
+
+def all_folds(table: Table, order: np.ndarray) -> tuple[int, float]:
+    pick = order[table.curves[order, :, -1].mean(1).argmax()]
+    return pick, table.seconds[order].sum() * table.curves[0].size
+
+
+def stopping_asha(table: Table, order: np.ndarray, folds: int) -> tuple[int, float]:
+    """Tune's ASHAScheduler at our epoch rungs, on so many folds in lockstep.
+
+    The winner's other folds are then trained too.
+    """
+    _, all_of_them, epochs = table.curves.shape
+    stops = {rung.epochs: [] for rung in make_rungs(epochs, 1)[:-1]}
+    finished, cost = {}, 0.0
+    for row in order:
+        curve = table.curves[row, :folds].mean(0)
+        for stop, seen in stops.items():
+            cutoff = np.quantile(seen, 1 - 1 / REDUCTION) if seen else -np.inf
+            seen.append(curve[stop - 1])
+            if curve[stop - 1] < cutoff:
+                break
+        else:
+            stop, finished[row] = epochs, curve[-1]
+        cost += stop * folds * table.seconds[row]
+    pick = max(finished, key=finished.get)
+    return pick, cost + (all_of_them - folds) * epochs * table.seconds[pick]
+
+
+POLICIES = {
+    "ladder": ladder,
+    "all folds": all_folds,
+    "lockstep ASHA": lambda table, order: stopping_asha(table, order, table.curves.shape[1]),
+    "one-fold ASHA": lambda table, order: stopping_asha(table, order, 1),
+}
+
+
+def orders(table: Table, seeds: int) -> list[np.ndarray]:
+    return [np.random.default_rng(seed).permutation(len(table.quality)) for seed in range(seeds)]
+
+
+def costs_to(table: Table, policy, regrets: tuple[float, ...], seeds: int) -> list[float]:
+    """The mean cost at which the mean regret first falls to each of `regrets`; NaN if never."""
+    curve = []
+    for size in (size for size in SIZES if size <= len(table.quality)):
+        picks, costs = zip(*(policy(table, o[:size]) for o in orders(table, seeds)), strict=True)
+        regret = table.quality.max() - table.quality[list(picks)].mean()
+        curve.append((regret, np.mean(costs) / table.unit))
+        if regret <= min(regrets):
+            break
+    regret, cost = np.array(curve[::-1]).T
+    return list(np.interp(regrets, np.minimum.accumulate(regret[::-1])[::-1], cost, left=np.nan))
+
+
+def losses(table: Table, policy, seeds: int, size: int = 40) -> tuple[float, float]:
+    """How often the true best is among the candidates but not picked, and the points lost."""
+    best, picks = table.quality.argmax(), []
+    for seed, order in enumerate(orders(table, seeds)):
+        picks.append(
+            policy(table, np.insert(order[order != best][: size - 1], seed % size, best))[0]
+        )
+    return np.mean(np.array(picks) != best), 100 * (
+        table.quality[best] - table.quality[picks].mean()
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="+", type=Path)
+    parser.add_argument("--seeds", type=int, default=300)
+    arguments = parser.parse_args()
+    for file in arguments.tables:
+        table = Table.read(file)
+        print(f"{file.name}: {table.curves.shape} candidates, folds, epochs")
+        for name, policy in POLICIES.items():
+            one, half = costs_to(table, policy, (0.01, 0.005), arguments.seeds)
+            lost = [
+                losses(each, policy, arguments.seeds) for each in (table, table.with_late_bloomer())
+            ]
+            print(
+                f"  {name:14} cost to 1 point {one:5.1f}, to 0.5 {half:5.1f}; of 40, loses the best "
+                f"{lost[0][0]:.0%} ({lost[0][1]:.2f} points), a late bloomer {lost[1][0]:.0%}"
+            )

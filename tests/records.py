@@ -1,0 +1,34 @@
+"""Checking MLflow against a sweep's ledger."""
+
+from orchestrator.tracking import store
+from orchestrator.tracking.location import Location
+
+
+def runs_by_key(workspace, name):
+    client = store.connect(Location.of(workspace))
+    experiment = client.get_experiment_by_name(name.partition("/")[0]).experiment_id
+    identity = {store.SWEEP_ID: workspace.folder(name).history().about.id}
+    runs = list(store.search(client, [experiment], identity))
+    by_key = {run.data.tags[store.KEY]: run for run in runs}
+    assert len(by_key) == len(runs), "a run is doubled"
+    return by_key
+
+
+def check_records(workspace, name):
+    """One nested run per candidate and fold, each in its true state, with every epoch once."""
+    runs, history = runs_by_key(workspace, name), workspace.folder(name).history()
+    client = store.connect(Location.of(workspace))
+    assert runs["sweep"].info.status == "FINISHED"
+    for number, effort in enumerate(history.efforts):
+        candidate = runs[str(number)]
+        assert candidate.data.tags["mlflow.parentRunId"] == runs["sweep"].info.run_id
+        assert candidate.data.tags[store.STATE] == history.ladder.state(number)
+        for fold, epochs in effort.epochs.items():
+            run = runs[f"{number}/{fold}"]
+            assert run.data.tags["mlflow.parentRunId"] == candidate.info.run_id
+            points = client.get_metric_history(run.info.run_id, "epoch_seconds")
+            assert sorted(point.step for point in points) == list(range(1, epochs + 1))
+            if history.ladder.state(number) in ("complete", "pruned"):
+                assert run.info.status == "FINISHED"
+    assert "RUNNING" not in {run.info.status for run in runs.values()}
+    return runs

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from trainables import metrics
+from trainables.calibration import calibrate
+
+RANDOM = np.random.default_rng(0)
+
+
+def test_single_label_metrics_are_scikit_learns():
+    labels = RANDOM.choice(7, 500, p=np.arange(1, 8) / 28)
+    chances = metrics.probabilities_of(RANDOM.normal(size=(500, 7)) + np.eye(7)[labels], False)
+    predicted = chances.argmax(1)
+    precision, recall, f1, _ = reference.precision_recall_fscore_support(
+        labels, predicted, average="macro"
+    )
+    assert metrics.score_all(labels, chances) == pytest.approx(
+        {
+            "accuracy": reference.accuracy_score(labels, predicted),
+            "top5": reference.top_k_accuracy_score(labels, chances, k=5),
+            "balanced_accuracy": reference.balanced_accuracy_score(labels, predicted),
+            "precision": precision,
+            "recall": recall,
+            "f1": f1,
+            "auc": reference.roc_auc_score(labels, chances, multi_class="ovr"),
+            "average_precision": reference.average_precision_score(np.eye(7)[labels], chances),
+            "loss": reference.log_loss(labels, chances),
+        }
+    )
+
+
+def test_masked_labels_count_for_no_class_but_their_own():
+    labels, chances = RANDOM.integers(-1, 2, (300, 3)), RANDOM.random((300, 3))
+    pairs = [(y[y >= 0], p[y >= 0]) for y, p in zip(labels.T, chances.T, strict=True)]
+    scores = metrics.score_all(labels, chances)
+    assert scores["auc"] == pytest.approx(np.mean([reference.roc_auc_score(*p) for p in pairs]))
+    assert scores["f1"] == pytest.approx(
+        np.mean([reference.f1_score(y, p > 0.5) for y, p in pairs])
+    )
+    assert "top5" not in scores
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_calibration_undoes_overconfidence(multilabel):
+    logits = RANDOM.normal(0, 1.5, (20_000, 4))
+    truth = metrics.probabilities_of(logits, multilabel)
+    if multilabel:
+        labels = (RANDOM.random(truth.shape) < truth).astype(int)
+    else:
+        labels = (truth.cumsum(1) < RANDOM.random((len(truth), 1))).sum(1)
+    assert np.abs(calibrate(4 * logits + 2, labels)(4 * logits + 2) - truth).max() < 0.03
+
+
+def test_a_few_right_answers_do_not_make_certainty():
+    labels = np.arange(20) % 2
+    assert 0.9 < calibrate(np.eye(2)[labels], labels)(np.eye(2)).max() < 0.98

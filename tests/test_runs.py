@@ -1,0 +1,248 @@
+"""Whole sweeps through the command line, trained in this process."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from orchestrator import api
+from orchestrator.run import budget
+from tests.studies import write_arrays, write_model, write_photos, write_study
+from trainables.data.splits import TEST
+from trainables.jobs import REFIT, Conclusion, Trial
+from trainables.models.catalogue import MetENetOptions
+
+
+@pytest.fixture
+def run(cli, jobs):
+    def run(*words, status=0):
+        jobs.clear()
+        sweeps = json.loads(cli("run", *words, "--json", status=status).stdout)["sweeps"]
+        return sweeps[0] if len(sweeps) == 1 else sweeps
+
+    return run
+
+
+def board(sweep):
+    keys = ("params", "state", "folds", "epochs", "rung_scores", "loss")
+    return [[candidate[key] for key in keys] for candidate in sweep["candidates"]]
+
+
+def trials(jobs):
+    return [job for job in jobs if isinstance(job, Trial)]
+
+
+def test_the_json_contract(run, cli):
+    sweep = run(write_study())
+    assert (sweep["name"], sweep["state"], sweep["metric"]) == ("tiny", "finished", "accuracy")
+    assert sweep["images"] == {"train": 240, "test": 60}
+    assert sweep["classes"] == list("0123456789")
+    assert [candidate["number"] for candidate in sweep["candidates"]] == [0, 1, 2, 3]
+    best = sweep["best"]
+    winner = sweep["candidates"][best["number"]]
+    assert (winner["state"], winner["epochs"], winner["params"]) == ("complete", 9, best["params"])
+    assert best["mean"] == pytest.approx(np.mean(winner["folds"]))
+    assert best["std"] == pytest.approx(np.std(winner["folds"], ddof=1))
+    assert {"accuracy", "f1"} <= best["test"].keys()
+    assert json.loads(cli("show", "tiny", "--json").stdout) == {"sweeps": [sweep]}
+    assert f"Winner #{best['number']}" in cli("show", "tiny").stdout
+    assert all(word in cli("list").stdout for word in ("quickstart", "tiny", "finished"))
+    table = api.results("tiny")
+    assert table.loc[0, ["number", "train.lr"]].tolist() == [
+        best["number"],
+        *best["params"].values(),
+    ]
+
+
+def test_one_slot_and_one_seed_give_one_leaderboard(run):
+    first, again = (run(write_study(), "--name", name) for name in "ab")
+    assert board(first) == board(again)
+    assert first["best"]["test"] == again["best"]["test"]
+    other = run("tiny.yaml", "--set", "search.seed=1")
+    assert board(other) != board(first)
+    assert other["data"]["test_fingerprint"] == first["data"]["test_fingerprint"]
+
+
+def test_no_test_image_reaches_training_normalisation_or_selection(run, jobs, workspace):
+    study = write_study(data={"path": write_arrays()})
+    clean = run(study, "--name", "clean")
+    tested = np.flatnonzero(workspace.folder("clean").split()["sides"] == TEST)
+    for job in trials(jobs) + [job.trial for job in jobs if isinstance(job, Conclusion)]:
+        assert not np.intersect1d(tested, [*job.train, *job.validation]).size
+        assert not np.intersect1d(job.train, job.validation).size
+    assert [isinstance(job, Conclusion) for job in jobs].index(True) == len(jobs) - 1
+
+    arrays = dict(np.load("images.npz"))
+    arrays["images"][tested] = 255 - arrays["images"][tested] // 2
+    write_arrays(**arrays)
+    poisoned = run(study, "--name", "poisoned")
+
+    assert poisoned["data"]["test_fingerprint"] != clean["data"]["test_fingerprint"]
+    assert board(poisoned) == board(clean)
+    assert poisoned["best"]["test"] != clean["best"]["test"]
+    models = [next(workspace.folder(n).path.glob("winner-*/model")) for n in ("clean", "poisoned")]
+    for name in ("weights.safetensors", "card.json"):
+        assert (models[0] / name).read_bytes() == (models[1] / name).read_bytes()
+
+
+def test_a_finished_sweep_is_only_printed_and_a_larger_budget_extends_it(run, jobs):
+    first = run(write_study())
+    assert run("tiny.yaml") == run("tiny.yaml", "--candidates", 2) == first
+    assert not jobs
+
+    longer = run("tiny.yaml", "--candidates", 10)
+    assert len(longer["candidates"]) == 10
+    assert [c["params"] for c in longer["candidates"][:4]] == [c[0] for c in board(first)]
+    added = sum(c["epochs"] for c in longer["candidates"]) - sum(c[3] for c in board(first))
+    assert sum(job.epochs - (1 if job.checkpoint else 0) for job in trials(jobs)) == added
+    changed = longer["best"]["number"] != first["best"]["number"]
+    assert longer["best"]["looks"] == 1 + changed
+    assert sum(isinstance(job, Conclusion) for job in jobs) == changed
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        ("train.epochs=4", "train.epochs: was 3, is now 4"),
+        ("data.seed=1", "data.seed: was 0, is now 1"),
+        ("train.lr.high=0.5", "train.lr: was"),
+        ("model.name=mlp", 'model.name: was "metenet"'),
+    ],
+)
+def test_a_changed_study_is_refused(run, cli, change, says):
+    run(write_study(), "--candidates", 1)
+    said = cli("run", "tiny.yaml", "--set", change, status=2).stderr
+    assert says in said and "--name" in said
+
+
+def test_changed_data_or_code_is_refused_but_moved_files_are_not(run, cli, jobs, tmp_path):
+    study = write_study(data={"path": write_arrays()}, model={"name": write_model()})
+    first = run(study)
+    (tmp_path / "elsewhere").mkdir()
+    for name in ("tiny.yaml", "net.py", "images.npz"):
+        shutil.copy(name, "elsewhere")
+    assert run("elsewhere/tiny.yaml") == first
+    write_arrays(count=93)
+    write_model("images = -images")
+    said = cli("run", study, status=2).stderr
+    assert "the images" in said and "its code has changed" in said
+
+
+def test_stored_defaults_outlive_a_change_of_todays(run, jobs, monkeypatch):
+    run(write_study(), "--candidates", 1)
+    monkeypatch.setattr(MetENetOptions, "recipe_defaults", lambda self: {"warmup": 0.5})
+    run("tiny.yaml", "--candidates", 2)
+    assert {job.recipe.warmup for job in trials(jobs)} == {0.1}
+
+
+def test_evicted_checkpoints_are_retrained_to_the_same_result(run, workspace):
+    kept = run(write_study(), "--name", "kept")
+    evicted = run("tiny.yaml", "--set", "search.checkpoint_gb=0.0001")
+    assert board(evicted) == board(kept)
+    sizes = [
+        sum(file.stat().st_size for file in workspace.folder(name).path.glob("checkpoints/*"))
+        for name in ("tiny", "kept")
+    ]
+    assert 0 < sizes[0] <= 100_000 < sizes[1]
+
+
+def test_without_ranges_or_early_stopping_everything_trains_in_full(run):
+    assert [c["epochs"] for c in run(write_study("one", train={"lr": 0.01}))["candidates"]] == [9]
+    full = run(write_study(search={"early_stopping": False, "candidates": 2, "metric": "loss"}))
+    assert [candidate["epochs"] for candidate in full["candidates"]] == [9, 9]
+    assert full["best"]["mean"] == min(np.mean(c["folds"]) for c in full["candidates"]) > 0
+
+
+def test_one_split_scores_its_own_model_and_no_test_set_scores_none(run, jobs):
+    sweep = run(write_study(data={"folds": 1, "test": "none"}))
+    assert (jobs[-1].trial.fold, bool(jobs[-1].trial.checkpoint)) == (0, True)
+    assert (sweep["best"]["test"], sweep["images"]["test"], sweep["best"]["looks"]) == (None, 0, 0)
+
+
+def test_with_patience_the_refit_trains_to_the_median_best_epoch(run, jobs, workspace):
+    run(write_study(train={"lr": 0.02, "epochs": 40, "patience": 1}))
+    best_epochs = list(workspace.folder("tiny").history().efforts[0].best_epochs.values())
+    assert (jobs[-1].trial.fold, len(jobs[-1].trial.train)) == (REFIT, 240)
+    assert jobs[-1].trial.epochs == np.median(best_epochs) < 40
+
+
+def test_a_model_that_does_not_fit_fails_and_the_search_goes_on(run):
+    model = {"name": "classic-cnn", "depth": {"choices": [2, 1]}}
+    failed, complete = run(write_study(model=model, train={"lr": 0.01}))["candidates"]
+    assert (failed["state"], complete["state"]) == ("failed", "complete")
+    assert "images of 8×8 are too small" in failed["reason"]
+
+
+def test_max_parameters_rules_candidates_out_before_they_train(run):
+    study = write_study(model={"filters": {"low": 1, "high": 16}}, search={"max_parameters": 5000})
+    sizes = [candidate["parameters"] for candidate in run(study)["candidates"]]
+    assert len(sizes) == 4 and max(sizes) <= 5000
+    refused = run(study, "--name", "none", "--set", "search.max_parameters=5", status=1)
+    assert "ruled out every candidate" in refused["error"]
+
+
+def test_variants_run_together_and_one_without_data_is_named(run, cli):
+    variants = {"a": {}, "b": {"model": "mlp"}, "gone": {"data": {"name": "voc2006"}}}
+    study = write_study(variants=variants, search={"candidates": 1})
+    assert run(study, "--only", "b")["name"] == "tiny/b"
+    assert [each["state"] for each in run(study, status=1)] == ["finished"] * 2 + ["unavailable"]
+    assert "tiny/gone cannot run: VOC 2006 has no" in cli("run", study, status=1).stderr
+    assert "Did you mean 'gone'" in cli("run", study, "--only", "gon", status=2).stderr
+
+
+def test_from_waits_for_its_parent_in_the_same_command(run):
+    Path("child.yaml").write_text("from: tiny\ndata: {name: digits, limit: 200, folds: 1}")
+    child, parent = run("child.yaml", write_study())
+    assert child["study"]["inherited"] == {"name": "tiny", "values": "winner"}
+    assert child["study"]["train"]["lr"] == parent["best"]["params"]["train.lr"]
+
+
+def test_from_keeps_earlier_images_on_their_side_of_a_grown_folder(run, workspace):
+    run(write_study(data={"path": write_photos("photos")}), "--candidates", 1)
+    write_photos("photos", seed=1)
+    Path("grown.yaml").write_text("from: tiny\ndata: {path: photos, folds: 3, size: 8}")
+    assert run("grown.yaml")["images"] == {"train": 96, "test": 24}
+    before, after = (workspace.folder(name).split() for name in ("tiny", "grown"))
+    sides = dict(zip(after["ids"], after["sides"], strict=True))
+    assert [sides[name] for name in before["ids"]] == before["sides"].tolist()
+
+
+def test_a_deadline_that_cannot_be_met_is_announced_and_still_gives_a_winner(run, cli):
+    result = cli("run", write_study(), "--time", "1s", "--json")
+    assert "--time cannot be met" in result.stderr
+    hurried = json.loads(result.stdout)["sweeps"][0]
+    assert [candidate["state"] for candidate in hurried["candidates"]] == ["complete"]
+    assert run("tiny.yaml", "--time", "1s") == hurried
+    assert len(run("tiny.yaml", "--time", "1h")["candidates"]) == 4
+
+
+def test_time_alone_can_limit_a_search(run, jobs, monkeypatch):
+    monkeypatch.setattr(budget.Deadline, "left", property(lambda self: 99.0 - 3 * len(jobs)))
+    sweep = run(write_study(search={"candidates": None}), "--time", "1h")
+    assert 8 < len(sweep["candidates"]) < 33
+    assert sweep["state"] == "finished"
+
+
+def test_a_dry_run_forecasts_and_writes_nothing(cli, workspace):
+    said = cli("run", write_study(), "--dry-run").stdout
+    assert all(words in said for words in ("3 epochs × 3 folds", "Slots:", "Forecast:", "MB"))
+    assert not workspace.root.exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "says"),
+    [
+        (["run", "quikstart"], "Did you mean 'quickstart'?"),
+        (["run", "quickstart", "--time", "30"], "needs a number and a unit"),
+        (["run", "quickstart", "--set", "lr"], "key=value"),
+        (["run", "quickstart", "--set", "trian.lr=1"], "Did you mean 'train'?"),
+        (["run", "quickstart", "--set", "data=3"], "data: should be a valid dictionary"),
+        (["run", "quickstart", "--name", ".."], "cannot be a name"),
+        (["run", "quickstart", "--set", "data.limit=20"], "fall short"),
+        (["show", "nothing"], "has no sweep 'nothing'"),
+    ],
+)
+def test_bad_input_exits_2(cli, jobs, words, says):
+    assert says in cli(*words, status=2).stderr

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainables.data.dataset import Dataset
+from trainables.data.spec import DataSpec
+from trainables.data.splits import TEST, UNUSED, make_split
+from trainables.errors import InputError
+
+
+def dataset(labels, **given):
+    labels = np.asarray(labels)
+    count, classes = len(labels), labels.shape[1] if labels.ndim == 2 else labels.max() + 1
+    usual = {
+        "classes": tuple(f"class {number}" for number in range(classes)),
+        "ids": np.arange(count).astype(str),
+        "digests": np.arange(count),
+        "checksums": None,
+        "parts": np.zeros(count, np.int8),
+        "groups": np.full(count, ""),
+    }
+    return Dataset(entry="", images=None, labels=labels, fingerprint="", notes=(), **usual | given)
+
+
+def split(data, earlier=None, **spec):
+    return make_split(data, DataSpec(path="here", **spec), earlier)
+
+
+TEN = dataset(np.arange(6000) % 10)
+
+
+def test_shares_are_exact_and_stratified():
+    made = split(TEN, test=0.2, folds=1, validation=0.1, limit=3000)
+    for rows, each in ((made.train(0), 210), (made.validation(0), 30), (made.test, 60)):
+        assert np.bincount(TEN.labels[rows]).tolist() == [each] * 10
+
+
+def test_the_test_set_ignores_the_folds_but_not_the_seed():
+    tests = [split(TEN, **spec).test.tolist() for spec in ({"folds": 1}, {}, {"seed": 1})]
+    assert tests[0] == tests[1] != tests[2]
+
+
+@given(st.integers(0, 2**32), st.integers(1, 5), st.integers(1, 8))
+def test_groups_and_duplicates_stay_on_one_side(seed, folds, size):
+    random = np.random.default_rng(seed)
+    groups = np.where(random.random(600) < 0.8, (random.permutation(600) // size).astype(str), "")
+    digests = np.arange(600)
+    digests[:20] = random.integers(600, size=20)
+    data = dataset(random.integers(3, size=600), groups=groups, digests=digests)
+    made = split(data, folds=folds, seed=seed)
+
+    assert (made.sides != UNUSED).all()
+    assert abs(len(made.test) - 120) <= 30
+    for keys, rows in ((groups, groups != ""), (digests, slice(None))):
+        assert len(set(zip(keys[rows], made.sides[rows], strict=True))) == len(set(keys[rows]))
+
+
+def test_duplicates_across_the_users_own_split_leave_the_test_score():
+    digests = np.arange(100)
+    digests[99] = 0
+    made = split(dataset(np.arange(100) % 2, parts=np.repeat([0, 2], [80, 20]), digests=digests))
+    assert made.test.tolist() == list(range(80, 99))
+    assert made.sides[99] == UNUSED
+    assert "1 test image(s) have a duplicate" in made.notes[0]
+
+
+def test_a_data_sets_own_lists_serve_as_the_split():
+    parts = np.repeat([0, 1, 2], [60, 20, 20])
+    made = split(dataset(np.arange(100) % 2, parts=parts), folds=1, validation="official")
+    for rows, part in ((made.train(0), 0), (made.validation(0), 1), (made.test, 2)):
+        assert rows.tolist() == np.flatnonzero(parts == part).tolist()
+
+    without_test = dataset(np.arange(80) % 2, parts=parts[:80])
+    assert split(without_test).test.tolist() == list(range(60, 80))
+    with pytest.raises(InputError, match="cannot validate too"):
+        split(without_test, folds=1, validation="official")
+
+
+@pytest.mark.parametrize("folds", [1, 5])
+def test_earlier_images_keep_their_side_when_data_grows(folds):
+    before = split(dataset(np.arange(200) % 2), folds=folds).sides
+    after = split(dataset(np.arange(500) % 2), np.append(before, [UNUSED] * 300), folds=folds).sides
+    assert after[:200].tolist() == before.tolist()
+    assert (after == TEST).sum() == 100
+
+
+def test_every_class_that_is_too_small_is_named():
+    with pytest.raises(InputError, match=r"(?s)class 1: 3 .*class 2: 2 "):
+        split(dataset([0] * 50 + [1] * 3 + [2] * 2), test="none")
+
+
+def test_multi_label_data_is_stratified_on_the_rarest_label():
+    labels = (np.random.default_rng(0).random((400, 3)) < [0.6, 0.4, 0]).astype(np.int8)
+    labels[:5, 2] = 1
+    made = split(dataset(labels), test="none")
+    assert sorted(made.sides[:5]) == [0, 1, 2, 3, 4]
+
+    labels[0, 2] = -1
+    with pytest.raises(InputError, match="with and without each class"):
+        split(dataset(labels), test="none")
