@@ -53,7 +53,8 @@ class Location:
 
 
 def sqlite_uri(file: Path) -> str:
-    return f"sqlite:///{quote(str(file))}" if "?" in str(file) else f"sqlite:///{file}"
+    special = {"?", "%"} & set(str(file))  # SQLAlchemy reads the path as part of a URL
+    return f"sqlite:///{quote(str(file)) if special else file}"
 
 
 class Receipt(BaseModel):
