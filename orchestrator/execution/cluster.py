@@ -1,6 +1,7 @@
 """Starting a private Ray instance, or joining a cluster."""
 
 import logging
+import math
 import os
 import secrets
 import shutil
@@ -8,16 +9,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 from orchestrator.execution.contract import Dispatcher
 from orchestrator.execution.slots import Layout, Node, Request, lay_out, this_machine
 from trainables import cache
+from trainables.training.allocator import ALLOCATOR_ENVIRONMENT
+
+if TYPE_CHECKING:
+    from ray.actor import ActorHandle
 
 # Read when Ray is imported, or by Tune as it runs.
 DRIVER_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would build an environment per worker
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # which would print a stack trace on SIGTERM
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -25,29 +32,74 @@ DRIVER_ENVIRONMENT = {
     "TUNE_MAX_PENDING_TRIALS_PG": "1000",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
 }
-WORKER_ENVIRONMENT = {
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
-    # Otherwise glibc hands each large tensor back to the kernel, and faults it in again next step.
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**31),
-}
+WORKER_ENVIRONMENT = {"RAY_CHDIR_TO_TRIAL_DIR": "0"} | ALLOCATOR_ENVIRONMENT
+TOKEN_ADVICE = (
+    "Put the cluster's token in ~/.ray/auth_token or RAY_AUTH_TOKEN; "
+    "if it runs without one, set RAY_AUTH_MODE=disabled."
+)
 _OBJECT_STORE_BYTES = 2**31
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """This machine alone. `joining` has the kind whose nodes come and go."""
+
     layout: Layout
-    machine: Node
+    machine: Node  # the driver's
     storage: Path  # for Tune's own files
 
     def nodes(self) -> list[Node]:
         return [self.machine]
 
+    def target(self) -> int:
+        """How many slots to hold, given enough work."""
+        return self.layout.count(self.nodes())
+
+    def neighbours(self, device: str, slots: int) -> int:
+        """How many of so many slots share this device."""
+        return self.layout.per_gpu or slots
+
+    def threads(self, last: bool) -> int:
+        return self.machine.cores if last else self.layout.threads
+
+    def idle_seconds(self) -> float:
+        """How long a slot without work stays warm."""
+        return math.inf
+
+    def depot(self) -> "ActorHandle | None":
+        """Where workers get the driver's cache entries, unless they share its cache."""
+        return None
+
+    def describe(self) -> str:
+        return self.layout.describe(self.nodes())
+
 
 @contextmanager
 def open_cluster(request: Request, demand: int) -> Iterator[Cluster]:
+    if request.address is None:
+        with _private_cluster(request, demand) as cluster:
+            yield cluster
+        return
+    with mock.patch.dict(os.environ, DRIVER_ENVIRONMENT):
+        from orchestrator.execution.joining import join_cluster
+
+        with join_cluster(request, demand) as cluster:
+            yield cluster
+
+
+def plan_slots(request: Request, demand: int) -> tuple[Layout, int, str]:
+    """The layout that a run would have, its number of slots, and both in words."""
+    if request.address is not None:
+        with open_cluster(request, demand) as cluster:
+            return cluster.layout, cluster.target(), cluster.describe()
+    nodes = [this_machine(request)]
+    layout = lay_out(nodes, request, demand)
+    return layout, layout.count(nodes), layout.describe(nodes)
+
+
+@contextmanager
+def _private_cluster(request: Request, demand: int) -> Iterator[Cluster]:
     private = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, keeps Ray on loopback
         "RAY_AUTH_MODE": "token",
@@ -70,10 +122,10 @@ def open_cluster(request: Request, demand: int) -> Iterator[Cluster]:
             ("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT
         )
         with (
-            mock.patch.multiple("ray._private.node.Node", **helpers),  # type: ignore[call-overload]
+            mock.patch.multiple("ray._private.node.Node", **helpers),
             mock.patch("ray._private.utils.set_sigterm_handler"),
         ):
-            context = ray.init(
+            context: Any = ray.init(
                 address="local",
                 num_cpus=layout.count([machine]) * layout.threads,
                 num_gpus=machine.gpus,

@@ -62,7 +62,7 @@ def lay_out(nodes: list[Node], request: Request, demand: int) -> Layout:
         per_gpu = -(-wanted // gpus)
         if request.slots is None:
             per_gpu = max(min(per_gpu, *(_fit_per_gpu(node) for node in nodes)), 1)
-        layout = Layout(1, per_gpu, min(wanted, gpus * per_gpu))
+        layout = Layout(1, per_gpu, min(wanted, gpus * per_gpu) if request.gpus else wanted)
     else:
         nodes = [node for node in nodes if node.cores] or [Node(0)]
         per_node = request.slots or min(demand, _CPU_SLOTS * len(nodes))

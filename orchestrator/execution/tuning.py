@@ -16,6 +16,7 @@ from ray.tune.search import Searcher
 
 from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.contract import Dispatcher, Slot
+from orchestrator.execution.scaling import Appetite, release, withdraw
 from orchestrator.execution.worker import Parcel, SlotWorker
 from trainables.errors import SweepError
 from trainables.jobs import Failure
@@ -37,6 +38,12 @@ class _Seat:
     heard: float = field(default_factory=time.monotonic)
     pulses: int | None = None
     working: bool = False
+    since: float = field(default_factory=time.monotonic)
+    dismissed: bool = False
+
+    @property
+    def worker(self) -> Any:
+        return self.trial.temporary_state.ray_actor
 
 
 class _Blanks(Searcher):
@@ -63,8 +70,10 @@ class _Blanks(Searcher):
 class _Forgetful(FIFOScheduler):
     """Tune keeps every finished trial and scans them all at each step, so drop them."""
 
+    controller: Any = None
+
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        controller = tune_controller._tune_controller
+        controller = self.controller = tune_controller._tune_controller
         controller._trials[:] = [each for each in controller._trials if not each.is_finished()]
         for finished in (controller._stopped_trials, controller._trials_to_cache):
             finished.clear()
@@ -76,6 +85,7 @@ class _Switchboard(tune.Callback):
 
     def __init__(self, dispatcher: Dispatcher, cluster: Cluster, blanks: _Blanks) -> None:
         self.dispatcher, self.cluster, self.blanks = dispatcher, cluster, blanks
+        self.scheduler, self.appetite = _Forgetful(), Appetite(cluster.idle_seconds())
         self.seats: dict[str, _Seat] = {}
         self.hang_seconds = float(os.environ.get("SWEEP_HANG_SECONDS", _HANG_SECONDS))
         self.broken_starts = 0
@@ -89,11 +99,11 @@ class _Switchboard(tune.Callback):
             self.error, going = error, False
         if not going:
             raise _Over
-        self.blanks.wanted = max(min(slots, self.dispatcher.demand()), 1)
+        self._scale(min(self.cluster.target(), self.dispatcher.demand()))
         for seat in self.seats.values():
             if time.monotonic() - seat.heard > seat.limit:
                 seat.heard = time.monotonic()
-                ray.kill(seat.trial.temporary_state.ray_actor)
+                ray.kill(seat.worker)
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **info: Any
@@ -122,22 +132,38 @@ class _Switchboard(tune.Callback):
         except Exception as error:
             self.error = error
 
+    def _scale(self, most: int) -> None:
+        """Give up the slots that there is no work for, so that their nodes can go."""
+        now, seats = time.monotonic(), [seat for seat in self.seats.values() if not seat.dismissed]
+        idle = [seat for seat in seats if not seat.working]
+        longest = max((now - seat.since for seat in idle), default=0)
+        wanted = self.blanks.wanted = self.appetite.wanted(most, len(seats) - len(idle), longest)
+        if (surplus := len(self.blanks.live) - wanted) > 0:
+            withdraw(self.scheduler.controller, surplus)
+        stale = [seat for seat in idle if now - seat.since > self.appetite.idle_seconds]
+        for seat in stale[: max(len(seats) - wanted, 0)]:
+            seat.dismissed = True
+            ray.kill(seat.worker)
+
     def _receive(self, trial: Trial, parcel: Parcel) -> None:
+        if parcel.trouble is not None:
+            raise SweepError(f"{parcel.trouble}. Once that is fixed, the same command resumes.")
         self.broken_starts = 0
         seat = self.seats.setdefault(trial.trial_id, _Seat(trial, self.hang_seconds))
-        worker, layout = trial.temporary_state.ray_actor, self.cluster.layout
+        worker, cluster = seat.worker, self.cluster
         if parcel.pulses is None or parcel.pulses != seat.pulses:
             seat.heard, seat.pulses = time.monotonic(), parcel.pulses
         if seat.working:
             if not self.dispatcher.report(trial.trial_id, parcel.messages, parcel.epochs):
                 worker.call_off.remote()
             return
-        slot = Slot(trial.trial_id, parcel.device, layout.per_gpu or self.blanks.wanted)
-        if (assignment := self.dispatcher.assign(slot)) is not None:
+        neighbours = cluster.neighbours(parcel.device, self.blanks.wanted)
+        slot = Slot(trial.trial_id, parcel.device, neighbours)
+        if not seat.dismissed and (assignment := self.dispatcher.assign(slot)) is not None:
             seat.working, seat.limit = True, self.hang_seconds * 4**assignment.retries
-            threads = self.cluster.machine.cores if assignment.last else layout.threads
+            threads = cluster.threads(assignment.last)
             # Calls to an actor keep their order, so this arrives before Tune's next step.
-            worker.begin.remote(assignment.job, threads, assignment.neighbours)
+            worker.begin.remote(assignment.job, threads, assignment.neighbours, cluster.depot())
 
 
 def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> None:
@@ -152,7 +178,7 @@ def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> None:
             tune.run(
                 SlotWorker,
                 search_alg=blanks,
-                scheduler=_Forgetful(),
+                scheduler=switchboard.scheduler,
                 callbacks=[switchboard],
                 num_samples=-1,
                 reuse_actors=True,
@@ -163,8 +189,7 @@ def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> None:
                 verbose=0,
             )
     finally:
-        for seat in switchboard.seats.values():
-            if (worker := seat.trial.temporary_state.ray_actor) is not None:
-                ray.kill(worker)
+        if switchboard.scheduler.controller is not None:
+            release(switchboard.scheduler.controller)
     if switchboard.error is not None:
         raise switchboard.error

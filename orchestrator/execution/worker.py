@@ -7,6 +7,8 @@ for the driver; each `step` collects what it has sent.
 
 import importlib
 import queue
+import socket
+import tempfile
 import threading
 import time
 import traceback
@@ -16,8 +18,10 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.actor import ActorHandle
 
-from trainables.jobs import Ending, Failure, Job, Message
+from orchestrator.execution.depot import fetch
+from trainables.jobs import Ending, Failure, Job, Message, cache_entries
 
 _REPORT_SECONDS = 0.5
 _STANDBY_SECONDS = 0.05
@@ -31,6 +35,7 @@ class Parcel:
     messages: list[Message]
     epochs: float
     pulses: int | None  # rises while the job lives; None without a job
+    trouble: str | None = None  # what is wrong with the node, and no fault of the job
 
 
 class CalledOff(BaseException):
@@ -45,6 +50,7 @@ class Line:
         self.messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self.ended = threading.Event()
         self.epochs, self.pulses, self.called_off = 0.0, 0, False
+        self.trouble: str | None = None
 
     def send(self, message: Message) -> None:
         self.messages.put(message)
@@ -67,9 +73,13 @@ class SlotWorker(tune.Trainable):
         self.line: Line | None = None
         return True
 
-    def begin(self, job: Job, threads: int, neighbours: int) -> None:
+    def _setup_logdir(self) -> None:
+        """Nothing is written there, and Tune would leave a folder for each trial on the node."""
+        self._logdir: Any = tempfile.gettempdir()
+
+    def begin(self, job: Job, threads: int, neighbours: int, depot: ActorHandle | None) -> None:
         self.line = Line(neighbours)
-        self.thread.submit(self._work, job, threads, self.line)
+        self.thread.submit(self._work, job, threads, self.line, depot)
 
     def call_off(self) -> None:
         if self.line is not None:
@@ -83,17 +93,31 @@ class SlotWorker(tune.Trainable):
         line.ended.wait(_REPORT_SECONDS)
         messages = [line.messages.get() for _ in range(line.messages.qsize())]
         ended = bool(messages) and isinstance(messages[-1], Ending)
-        return {"parcel": Parcel(self.device, messages, line.epochs, line.pulses), "done": ended}
+        parcel = Parcel(self.device, messages, line.epochs, line.pulses, line.trouble)
+        return {"parcel": parcel, "done": ended}
 
-    def _work(self, job: Job, threads: int, line: Line) -> None:
+    def _work(self, job: Job, threads: int, line: Line, depot: ActorHandle | None) -> None:
         ending: Ending
         try:
             from trainables.perform import perform
 
-            ending = perform(job, line, threads)
+            ending = _stock(job, line, depot) or perform(job, line, threads)
         except CalledOff:
             ending = Failure("lost", "called off")
         except BaseException as error:
             ending = Failure("failed", f"the slot broke: {error}", traceback.format_exc())
         line.send(ending)
         line.ended.set()
+
+
+def _stock(job: Job, line: Line, depot: ActorHandle | None) -> Failure | None:
+    """Bring this node what the job needs of the driver's cache."""
+    try:
+        if depot is not None:
+            fetch(depot, cache_entries(job), lambda: line.pulse(0))
+    except Exception as error:
+        reason = f"the node {socket.gethostname()} cannot copy the data: {error}"
+        # A full or read-only disk would fail every candidate in turn.
+        line.trouble = reason if getattr(error, "errno", None) else None
+        return Failure("lost", reason, traceback.format_exc())
+    return None

@@ -4,7 +4,7 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from orchestrator.execution.slots import lay_out, this_machine
+from orchestrator.execution.cluster import plan_slots
 from orchestrator.run.budget import candidate_budget, is_spent
 from orchestrator.run.forecast import (
     Forecast,
@@ -67,8 +67,7 @@ def look_ahead(runner: Runner) -> Outlook:
     order = runner.order
     prepared = runner.prepare(order.sweeps(runner.workspace))
     prepared = [each for each in prepared if not is_spent(each, order.seconds)]
-    machine = this_machine(order.resources)
-    layout = lay_out([machine], order.resources, max(runner.demand(prepared), 1))
+    layout, slots, described = plan_slots(order.resources, max(runner.demand(prepared), 1))
     sweeps, whole, least, disk = [], [], [], 0.0
     for each in prepared:
         pace = perform(make_probe(each, size_filter(each)), Recorder(), layout.threads)
@@ -85,10 +84,8 @@ def look_ahead(runner: Runner) -> Outlook:
         sweeps.append(
             SweepOutlook(each.sweep.name, candidates, rungs, pace.epoch_seconds, description)
         )
-    slots = layout.count([machine])
     seconds, floor = (combine(works).wall(slots) + _START_SECONDS for works in (whole, least))
     seconds = min(seconds, max(order.seconds or seconds, floor))
-    described = layout.describe([machine])
     return Outlook(described, seconds, floor, disk, order.seconds, sweeps, runner.unavailable)
 
 

@@ -80,7 +80,7 @@ class Runner:
         if self.cluster is None:
             opening = open_cluster(self.order.resources, self.demand(waiting))
             self.cluster = stack.enter_context(opening)
-        slots = self.cluster.layout.describe(self.cluster.nodes())
+        slots = self.cluster.describe()
         self.observer.note(f"Training on {slots}.")
 
         now = time.monotonic()

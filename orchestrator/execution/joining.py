@@ -1,0 +1,141 @@
+"""Joining a Ray cluster that others may be using too."""
+
+import logging
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+import ray
+from ray._private.services import canonicalize_bootstrap_address
+from ray.actor import ActorHandle
+from ray.exceptions import AuthenticationError, RayError
+
+from orchestrator.execution.capacity import autoscaler_config, node_of, survey
+from orchestrator.execution.cluster import TOKEN_ADVICE, WORKER_ENVIRONMENT, Cluster
+from orchestrator.execution.depot import open_depot
+from orchestrator.execution.slots import Node, Request
+from trainables.errors import InputError, SweepError
+
+_REFRESH_SECONDS = 1.0
+_CONNECT_SECONDS = 5.0
+_IDLE_SECONDS = 60
+# Hides a node's GPUs from a slot that was given none.
+_CPU_SLOTS_STAY_ON_THE_CPU = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
+
+
+class _Roll:
+    """The live nodes by id. Tune asks at every step, so Ray is asked only now and then."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.expires = 0.0
+
+    def __call__(self) -> dict[str, Node]:
+        if time.monotonic() >= self.expires:
+            alive = [each for each in ray.nodes() if each["Alive"]]
+            self.nodes = {each["NodeID"]: node_of(each["Resources"]) for each in alive}
+            self.expires = time.monotonic() + _REFRESH_SECONDS
+        return self.nodes
+
+
+@dataclass(frozen=True)
+class JoinedCluster(Cluster):
+    roll: _Roll
+    asked: int  # slots to ask the autoscaler for, whether or not their nodes are up
+    cache: ActorHandle
+
+    def nodes(self) -> list[Node]:
+        return list(self.roll().values())
+
+    def target(self) -> int:
+        return max(super().target(), self.asked)
+
+    def neighbours(self, device: str, slots: int) -> int:
+        node = self.roll().get(device.partition(":")[0])
+        return super().neighbours(device, min(slots, self.layout.on(node)) if node else slots)
+
+    def threads(self, last: bool) -> int:
+        return self.layout.threads  # the node's other cores may be someone else's
+
+    def idle_seconds(self) -> float:
+        return float(os.environ.get("SWEEP_IDLE_SECONDS", _IDLE_SECONDS))
+
+    def depot(self) -> ActorHandle:
+        return self.cache
+
+    def describe(self) -> str:
+        missing = self.target() - self.layout.count(self.nodes())
+        asking = f", asking the cluster for {missing} more" if missing else ""
+        return super().describe() + asking
+
+
+@contextmanager
+def join_cluster(request: Request, demand: int) -> Iterator[Cluster]:
+    """All that a run holds belongs to its Ray job, so Ray frees it however the driver ends."""
+    assert request.address is not None
+    with ExitStack() as stack:
+        stack.callback(ray.shutdown)
+        _connect(request.address)
+        roll, context = _Roll(), ray.get_runtime_context()
+        capacity = survey(list(roll().values()), _ask_the_head(), request)
+        layout = capacity.lay_out(request, demand)
+        asked = layout.count(capacity.possible) if request.gpus or request.slots else 1
+        storage = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sweep-")))
+        machine = roll()[context.get_node_id()]
+        yield JoinedCluster(layout, machine, storage, roll, asked, open_depot())
+
+
+@ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})
+def _autoscaler_config() -> dict[str, Any] | None:
+    return autoscaler_config(ray.get_runtime_context().gcs_address)
+
+
+def _ask_the_head() -> dict[str, Any] | None:
+    try:
+        return ray.get(_autoscaler_config.remote())
+    except RayError as error:
+        raise SweepError(
+            f"the cluster cannot run sweep's code. Is it installed on every node?\n{error}"
+        ) from None
+
+
+def _connect(address: str) -> None:
+    try:
+        with mock.patch("ray._private.utils.set_sigterm_handler"):
+            ray.init(
+                address=_reachable(address),
+                runtime_env={"env_vars": WORKER_ENVIRONMENT | _CPU_SLOTS_STAY_ON_THE_CPU},
+                log_to_driver=False,
+                logging_level=logging.CRITICAL,
+            )
+    except AuthenticationError:
+        raise InputError(f"the Ray cluster at {address} needs its token. {TOKEN_ADVICE}") from None
+    except (ConnectionError, RuntimeError) as error:  # such as another version of Ray or Python
+        raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
+
+
+def _reachable(address: str) -> str:
+    """Ray would go on trying a dead address for minutes."""
+    if "://" in address or address == "local":
+        raise InputError(
+            "--address takes `auto` or HOST:PORT, on a node of the cluster. "
+            "From another machine, use `sweep submit`."
+        )
+    try:
+        found = canonicalize_bootstrap_address(address) or address
+        parts = urlsplit(f"//{found}")
+        socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
+    except (OSError, ValueError):
+        raise InputError(
+            f"no Ray cluster answers at --address {address}. Start one with `ray up` or "
+            "`ray start --head`, or leave --address out to use this machine."
+        ) from None
+    return found
