@@ -7,8 +7,14 @@ _PATIENCE_SECONDS = 30
 
 @click.command("stop")
 @click.argument("name")
-def command(name: str) -> None:
+@click.option("--address", metavar="URL", help="The cluster that it was submitted to.")
+def command(name: str, address: str | None) -> None:
     """Interrupt the command that runs a sweep, as Ctrl-C would."""
+    if address is not None:
+        from orchestrator.cli.remote import ask
+
+        click.echo("\n".join(ask(address, "stop", "--", name).lines))
+        return
     from orchestrator.search.workspace import Workspace
     from trainables.errors import SweepError
 

@@ -1,0 +1,45 @@
+# A cluster of your own machines. Each needs SSH, rsync and the same python3 (3.11 or later, with
+# venv); they need no shared disk. See docs/clusters.md.
+#
+# Fill in `provider` and `auth`. Then, from the root of the checkout:
+#   ray up cluster-ssh.yaml --disable-usage-stats
+
+cluster_name: sweep-ssh
+auth_mode: token
+
+provider:
+  type: local
+  head_ip: HEAD_ADDRESS
+  worker_ips: [WORKER_ADDRESS, ANOTHER_WORKER_ADDRESS]
+
+auth:
+  ssh_user: YOUR_LOGIN
+  # Ray copies this key to the head, which starts the workers with it. Make one for the purpose.
+  ssh_private_key: ~/.ssh/sweep_cluster
+
+# Only what the package is built from, so no workspace, data or .env leaves this machine.
+file_mounts:
+  ~/sweep-source/pyproject.toml: pyproject.toml
+  ~/sweep-source/README.md: README.md
+  ~/sweep-source/orchestrator: orchestrator
+  ~/sweep-source/trainables: trainables
+  ~/sweep-source/search_spaces: search_spaces
+rsync_exclude: ["**/__pycache__"]
+
+setup_commands:
+  - test -x ~/sweep-venv/bin/pip || python3 -m venv ~/sweep-venv
+  - ~/sweep-venv/bin/pip install ~/sweep-source
+  # `ray down` and `ray exec` look on the PATH. At its end, the folder hides none of your programs.
+  - grep -qs sweep-venv ~/.bashrc || echo 'export PATH="$PATH:$HOME/sweep-venv/bin"' >> ~/.bashrc
+
+# `ray stop` ends every Ray process of this login on the machine, a local `sweep run` included.
+head_start_ray_commands:
+  - ~/sweep-venv/bin/ray stop
+  # Ray's newer autoscaler never starts the workers of a `local` provider.
+  - >-
+    . ~/sweep-venv/bin/activate && RAY_enable_autoscaler_v2=0
+    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ~/sweep-venv/bin/ray stop
+  - . ~/sweep-venv/bin/activate && ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

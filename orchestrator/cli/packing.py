@@ -1,0 +1,110 @@
+"""Packing an order for a cluster's head, with the study and model files that it names."""
+
+import copy
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from orchestrator.study.files import (
+    Document,
+    dump_yaml,
+    find_study,
+    read_study,
+    shipped_studies,
+)
+from orchestrator.study.merging import anchored
+from orchestrator.study.resolving import within
+from orchestrator.study.schema import StudyFile
+from trainables import cache
+from trainables.errors import InputError
+
+ORDER_FILE = "order.json"
+
+
+def pack(folder: Path, studies: Sequence[str], options: Mapping[str, Any]) -> None:
+    """Fill `folder`, in which the head will call `api.run` with the content of ORDER_FILE."""
+    packer = _Packer(folder)
+    names = [packer.study(find_study(study)) for study in studies]
+    overrides = {key: packer.override(key, value) for key, value in options["overrides"].items()}
+    order = {**options, "studies": names, "overrides": overrides}
+    (folder / ORDER_FILE).write_text(json.dumps(order), encoding="utf-8")
+
+
+class _Packer:
+    """Studies lie side by side, so that `from` finds them, and each model has a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.packed: dict[str, Path] = {}  # name here -> the original
+
+    def study(self, file: Path) -> str:
+        name, known = f"{file.stem}.yaml", self.packed.get(f"{file.stem}.yaml")
+        if known is None:
+            self.packed[name] = file.resolve()
+            (self.folder / name).write_text(dump_yaml(self._document(file)), encoding="utf-8")
+        elif known != file.resolve():
+            raise InputError(f"{known} and {file} are both named '{file.stem}'. Rename one.")
+        return name
+
+    def override(self, dotted: str, value: Any) -> Any:
+        section, _, key = dotted.partition(".")
+        layer = self._layer({section: {key: value} if key else value}, Path())
+        return layer[section][key] if key else layer[section]
+
+    def _document(self, file: Path) -> Document:
+        with within(str(file)):
+            document = read_study(file)
+            StudyFile.model_validate(document)
+            document = self._layer(document, file.parent)
+            for name, variant in (document.get("variants") or {}).items():
+                document["variants"][name] = self._layer(variant or {}, file.parent)
+        return document
+
+    def _layer(self, layer: Document, beside: Path) -> Document:
+        layer = copy.deepcopy(layer)
+        model, data = layer.get("model"), layer.get("data")
+        if isinstance(model, str):
+            layer["model"] = self._model(model, beside)
+        elif isinstance(model, dict) and isinstance(model.get("name"), str):
+            model["name"] = self._model(model["name"], beside)
+        # Images stay where they are, and `~` is the head's home.
+        if isinstance(data, dict) and not str(data.get("path", "~")).startswith("~"):
+            data["path"] = _data_path(data["path"], beside)
+        if isinstance(parent := layer.get("from"), str):
+            layer["from"] = self._parent(parent, beside)
+        return layer
+
+    def _model(self, name: str, beside: Path) -> str:
+        if ".py:" not in name:
+            return name
+        from trainables.models.custom import code_files
+
+        path, function = anchored({"model": name}, beside)["model"]["name"].rsplit(":", 1)
+        file, place = Path(path), Path(f"model-{cache.key(path)}")
+        if not file.is_file():
+            raise InputError(f"model.name: there is no file {file}")
+        for each in code_files(file):
+            target = self.folder / place / each.relative_to(file.parent)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(each, target)
+        return f"{(place / file.name).as_posix()}:{function}"
+
+    def _parent(self, parent: str, beside: Path) -> str:
+        """One that is no file here may still be a finished sweep on the head."""
+        is_file, file = parent.endswith((".yaml", ".yml")), None
+        with suppress(InputError):
+            file = find_study(parent if is_file else parent.partition("/")[0], beside)
+        if file is None or file in shipped_studies().values():
+            return parent
+        name = self.study(file)
+        return name if is_file else parent
+
+
+def _data_path(path: Any, beside: Path) -> Any:
+    """Absolute, without following this machine's links where it already is."""
+    if isinstance(path, str) and path.startswith("/"):
+        return path
+    return anchored({"data": {"path": path}}, beside)["data"]["path"]
