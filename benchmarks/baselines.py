@@ -46,7 +46,7 @@ def make_loop(kind, file, config, rows):
 
 
 def train(config, kind, file):
-    """Stock: one fold, named by the Repeater. Expert: all folds in lockstep, so ASHA can stop it."""
+    """Stock: the fold that the Repeater names. Expert: all folds in lockstep, under ASHA."""
     from ray import tune
     from ray.tune.search.repeater import TRIAL_INDEX
 

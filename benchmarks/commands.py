@@ -19,7 +19,6 @@ from PIL import Image
 from benchmarks.common import SWEEP, hardware, scratch, timed
 from benchmarks.throughput import invent_images, make_trial
 from trainables.data.loading import load_dataset
-from trainables.data.published import PUBLISHED
 from trainables.data.spec import DataSpec
 from trainables.errors import SweepError
 from trainables.jobs import Recorder
@@ -97,9 +96,7 @@ def readers() -> None:
                     count = len(load_dataset(DataSpec(name=name)).labels)
                     times.append(time.perf_counter())
                 cold, warm = np.diff(times)
-                print(
-                    f"{name}: {count:,} of {PUBLISHED[name].images:,}, {cold:.2f} s, then {warm:.2f} s"
-                )
+                print(f"{name}: {count:,} images, {cold:.2f} s, then {warm:.2f} s")
 
 
 def models() -> None:

@@ -55,9 +55,8 @@ def streams(entry: str, steps: int = 300) -> None:
                 with torch.cuda.stream(each.stream):
                     each.graph.replay()
         torch.cuda.synchronize()
-        print(
-            f"{count} streams: {128 * steps * count / (time.perf_counter() - started):,.0f} images/s"
-        )
+        rate = 128 * steps * count / (time.perf_counter() - started)
+        print(f"{count} streams: {rate:,.0f} images/s")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,6 @@ def record(number: int) -> dict:
             assets={},
             model=MetENetOptions(name="metenet", hidden=128, **model),
             recipe=Recipe(epochs=EPOCHS, **train),
-            mirrorable=True,
             metric="accuracy",
             seed=0,
             fold=fold,

@@ -143,6 +143,6 @@ if __name__ == "__main__":
                 losses(each, policy, arguments.seeds) for each in (table, table.with_late_bloomer())
             ]
             print(
-                f"  {name:14} cost to 1 point {one:5.1f}, to 0.5 {half:5.1f}; of 40, loses the best "
+                f"  {name:14} cost to 1 point {one:5.1f}, to 0.5 {half:5.1f}; of 40, misses best "
                 f"{lost[0][0]:.0%} ({lost[0][1]:.2f} points), a late bloomer {lost[1][0]:.0%}"
             )

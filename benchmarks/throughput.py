@@ -49,7 +49,7 @@ def invent_images(count: int) -> str:
 
 def make_trial(entry: str, epochs: int = EPOCHS, model: MetENetOptions = MODEL) -> Trial:
     rows, recipe = np.arange(len(open_dataset(entry).labels)), Recipe(epochs=epochs, flip=True)
-    return Trial(entry, {}, model, recipe, True, "accuracy", 0, 0, rows, rows[:0], epochs)
+    return Trial(entry, {}, model, recipe, "accuracy", 0, 0, rows, rows[:0], epochs)
 
 
 def epoch_seconds(kind: str, entry: str, barrier) -> list[float]:
@@ -120,6 +120,4 @@ if __name__ == "__main__":
         with FlopCounterMode(display=False) as counter:
             model(torch.zeros(2, 32, 32, 3)).sum().backward()
         share = ours * counter.get_total_flops() / 2 / sum(side_by_side(cores, matrix_rate))
-        print(
-            f"{ours / stock:.2f}× stock, {ours / expert:.2f}× expert, {share:.0%} of the matrix rate"
-        )
+        print(f"{ours / stock:.2f}× stock, {ours / expert:.2f}× expert, {share:.0%} of matrix rate")

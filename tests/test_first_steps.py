@@ -95,6 +95,22 @@ def test_the_first_steps_on_your_own_images(start):
     assert Path("photos.onnx").stat().st_size
 
 
+@pytest.mark.slow
+def test_the_python_example_runs_twice_in_a_program_that_imported_ray(start):
+    page = (ROOT / "docs/first-steps.md").read_text(encoding="utf-8")
+    example = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
+    again = """
+class Watcher(Observer):
+    def progress(self, look):
+        assert ray.util.get_node_ip_address() == "127.0.0.1"
+
+assert api.run("quickstart", name="b", candidates=1, epochs=1, observer=Watcher()).succeeded
+assert len(table) == 8 and len(winner.card.classes) == 10
+"""
+    script = f"import ray\nfrom orchestrator.run.observer import Observer\n{example}{again}"
+    assert "'accuracy':" in start(prefix=[sys.executable, "-c", script]).finish().out
+
+
 def test_help_imports_nothing_heavy():
     script = (
         "import sys; from orchestrator.cli.main import main;"

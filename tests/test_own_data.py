@@ -145,7 +145,7 @@ CLEAN = "path,label,split,patient\na.png,007,train,p1\nsub/b.png,NA,val,p1\né.p
         (CLEAN.replace(",", ";"), "cp1252"),
         (CLEAN.replace(",", "\t"), "utf-16"),
         ("sep=;\nMy photos;;;\n\n" + CLEAN.replace(",", ";") + ";;;\n\n", "utf-8"),
-        (CLEAN.replace(",", " , ").replace("/", "\\"), "utf-8"),
+        (CLEAN.replace(",", "\xa0 , ").replace("/", "\\"), "utf-8"),
         (CLEAN.replace("path,label,split,patient", '"File Name",CLASS,Set,Patient_ID'), "utf-8"),
         (unicodedata.normalize("NFD", CLEAN) + "a.png,007,Train,p1", "utf-8"),
     ],

@@ -31,7 +31,6 @@ def trial(images=129, **recipe):
         assets={},
         model=parse_options({"name": "metenet", "blocks": 2, "filters": 8, "hidden": 256}),
         recipe=recipe,
-        mirrorable=False,
         metric="accuracy",
         seed=0,
         fold=0,

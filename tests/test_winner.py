@@ -34,7 +34,7 @@ def home(tmp_path_factory):
         frozen = {"name": "features", "backbone": invent_weights("timm/test_resnet")}
         frozen["input_size"] = 32
         variants = {
-            "network": {"train": {"tta": True}},
+            "network": {"train": {"tta": True, "flip": True}},
             "own": {"model": {"name": write_model(top="import shape")}},
             "svm": {"model": frozen},
             "knn": {"model": frozen | {"classifier": "knn"}, "data": {"path": "list.csv"}},

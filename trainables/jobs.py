@@ -19,7 +19,6 @@ class Trial:
     assets: dict[str, str]
     model: ModelOptions
     recipe: Recipe
-    mirrorable: bool
     metric: str
     seed: int
     fold: int

@@ -42,7 +42,7 @@ class Learner(ABC):
     def views(self) -> Views:
         if not self.trial.recipe.tta:
             return "plain"
-        return "mirrored" if self.trial.mirrorable else "shifted"
+        return "mirrored" if self.trial.recipe.flip else "shifted"
 
     def validate(self, logits: np.ndarray) -> dict[str, float]:
         """Loss, accuracy and the search's metric, from the validation images' logits."""

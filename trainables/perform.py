@@ -1,5 +1,6 @@
 """Carrying out one job."""
 
+import gc
 import time
 import traceback
 from dataclasses import astuple
@@ -13,11 +14,20 @@ from trainables.jobs import Conclusion, Ending, Failure, Job, Link, Pace, Probe,
 from trainables.learner import DivergedError, Learner
 
 _PROBE_SECONDS = 1.5  # after which a probe starts no further trial
+_KEPT_GPU_BYTES = 2**30
 
 
 def perform(job: Job, link: Link, threads: int) -> Ending:
     """Whatever goes wrong in a model comes back as a Failure, and the slot lives on."""
     torch.set_num_threads(threads)
+    ending = _attempt(job, link)
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > _KEPT_GPU_BYTES:
+        gc.collect()
+        torch.cuda.empty_cache()  # a neighbour may need it
+    return ending
+
+
+def _attempt(job: Job, link: Link) -> Ending:
     try:
         if isinstance(job, Probe):
             return _probe(job, link)

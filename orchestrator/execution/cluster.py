@@ -15,6 +15,7 @@ from unittest import mock
 from orchestrator.execution.contract import Dispatcher
 from orchestrator.execution.slots import Layout, Node, Request, lay_out, this_machine
 from trainables import cache
+from trainables.errors import InputError
 from trainables.training.allocator import ALLOCATOR_ENVIRONMENT
 
 if TYPE_CHECKING:
@@ -114,6 +115,11 @@ def _private_cluster(request: Request, demand: int) -> Iterator[Cluster]:
         )
         import ray
 
+        # In case the caller's program imported Ray before these settings were made.
+        constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+        stack.enter_context(mock.patch.multiple("ray._private.ray_constants", **constants))  # type: ignore[call-overload]
+        if ray.is_initialized():
+            raise InputError("Ray is already running in this program. Call ray.shutdown() first.")
         machine = this_machine(request)
         layout = lay_out([machine], request, demand)
         # The API server asks cloud metadata addresses who hosts it, and no setting stops that.

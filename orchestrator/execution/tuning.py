@@ -7,6 +7,7 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import ray
 from ray import tune
@@ -173,8 +174,9 @@ def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> None:
     share = int(10_000 / layout.per_gpu) / 10_000 if layout.per_gpu else 0
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     try:
-        with suppress(_Over), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        # Ray announces a dead worker on standard output, which is for results.
+        silence = mock.patch("ray._private.worker.print_to_stdstream")
+        with suppress(_Over), silence, warnings.catch_warnings(action="ignore"):
             tune.run(
                 SlotWorker,
                 search_alg=blanks,

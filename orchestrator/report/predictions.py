@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orchestrator.report import threshold
+from trainables import metrics
 
 _CALIBRATION_BINS = 10
 

@@ -77,7 +77,6 @@ class Prepared:
             assets=self.assets.of(model),
             model=model,
             recipe=recipe,
-            mirrorable=self.study.data.mirrorable,
             metric=self.about.metric,
             seed=self.study.search.seed,
             fold=fold,

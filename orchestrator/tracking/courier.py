@@ -5,6 +5,7 @@ server that is down.
 """
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -44,8 +45,9 @@ class Courier:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                start_new_session=True,  # so that Ctrl-C leaves it to close the runs
+                process_group=0,  # so that Ctrl-C leaves it to close the runs
             )
+            os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 5)  # slots come first
             self.relay.start()
         self._say({"follow": folder.name})
 

@@ -25,7 +25,8 @@ _IMAGES |= {"heic", "heif", "dcm", "dng", "cr2", "cr3", "nef", "arw", "jxl", "ps
 
 def composed(text: str) -> str:
     """macOS spells an accent apart from its letter; Linux allows names that are no text at all."""
-    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="backslashreplace"))
+    raw = text.encode(errors="surrogateescape")
+    return unicodedata.normalize("NFC", raw.decode(errors="backslashreplace"))
 
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:

@@ -43,7 +43,7 @@ def _list(rows: list[Row], folder: Path, separator: str | None) -> Listing:
             why = f"the split is '{split}', not train, val or test" if written else "no path"
             problems.append(f"line {line}: {why}")
             continue
-        part, group = PART_NAMES[split.lower()], composed(cells.get("group", ""))
+        part, group = PART_NAMES[split.lower()], _tidy(cells.get("group", ""))
         new = _Image(line, _locate(folder, written), part, group)
         image = images.setdefault(composed(Path(written).as_posix()), new)
         if (image.part, image.group) != (part, group):
@@ -51,7 +51,7 @@ def _list(rows: list[Row], folder: Path, separator: str | None) -> Listing:
                 f"line {line}: {written} has another split or group in line {image.line}"
             )
         pieces = re.split(pattern, cells["label"]) if pattern else [cells["label"]]
-        image.labels |= {composed(piece.strip()) for piece in pieces} - {""}
+        image.labels |= {_tidy(piece) for piece in pieces} - {""}
 
     several = [name for name, image in images.items() if len(image.labels) > 1]
     if not several:
@@ -83,6 +83,11 @@ def _list(rows: list[Row], folder: Path, separator: str | None) -> Listing:
     )
 
 
+def _tidy(text: str) -> str:
+    """Any run of blanks, such as a no-break space or a padding NUL, counts as one space."""
+    return " ".join(composed(text).replace("\0", " ").split())
+
+
 def _locate(folder: Path, written: str) -> Path:
     if written.isascii():
         return folder / written
@@ -110,9 +115,9 @@ def _near_twins(classes: list[str]) -> list[str]:
     """Single letters may well differ by case alone; words that do are typing slips."""
     spellings = defaultdict(list)
     for name in classes:
-        spellings[" ".join(name.casefold().split()) if len(name) > 1 else name].append(name)
+        spellings[name.casefold() if len(name) > 1 else name].append(name)
     return [
-        f"the labels {' and '.join(map(repr, names))} differ only in case or spacing"
+        f"the labels {' and '.join(map(repr, names))} differ only in case"
         for names in spellings.values()
         if len(names) > 1
     ]

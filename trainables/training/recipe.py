@@ -66,7 +66,7 @@ class Recipe(Settings):
     mixup: float = Field(0, ge=0)
     """Mixup's alpha; 0 is off."""
     tta: bool = False
-    """Average predictions over the mirror image, or for digits over small shifts."""
+    """Average predictions over the mirror image, or without `flip` over small shifts."""
     freeze: float = Field(0, ge=0, le=1)
     """The share of the layers before the head that do not train, from the input on."""
     head_lr_scale: float = Field(1, gt=0)
