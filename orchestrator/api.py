@@ -141,12 +141,14 @@ def export(
     out: PathLike,
     int8: bool = False,
     max_leakage: float | None = None,
+    data: PathLike | None = None,
     progress: Progress = unwatched,
 ) -> "Export":
     """Write the winner as ONNX."""
     from orchestrator.use.exporting import export
 
-    return export(_winner(name), Path(out), int8, max_leakage, progress)
+    moved = None if data is None else Path(data).resolve()
+    return export(_winner(name), Path(out), int8, max_leakage, moved, progress)
 
 
 def init(path: PathLike, progress: Progress = unwatched) -> tuple[Path, "Findings"]:

@@ -7,7 +7,8 @@ from trainables import cache
 from trainables.data.dataset import Shape
 from trainables.errors import InputError
 from trainables.models.catalogue import BUILT_IN, parse_options
-from trainables.models.classifier import build_classifier, count_parameters
+from trainables.models.classifier import build_classifier, channels_last, count_parameters
+from trainables.training.layers import head_parameters
 
 CIFAR, MNIST, PLACES = Shape(3, 10, (32, 32)), Shape(1, 10, (28, 28)), Shape(3, 100, (32, 32))
 
@@ -71,6 +72,31 @@ from parts import WIDTH
 def build(channels, classes, size, extra=0):
     return nn.Sequential(nn.Flatten(), nn.LazyLinear(WIDTH + extra), nn.LazyLinear(classes))
 """
+
+
+VIEWING = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, channels, classes, size):
+        super().__init__()
+        self.body, self.head = nn.Conv2d(channels, 4, 3), nn.LazyLinear(classes)
+
+    def forward(self, images):
+        return self.head(self.body(images).view(len(images), -1))
+"""
+
+
+@pytest.mark.parametrize("shape", [MNIST, CIFAR])
+def test_a_users_model_may_flatten_with_view(tmp_path, shape):
+    (tmp_path / "net.py").write_text(VIEWING)
+    model = channels_last(build(f"{tmp_path}/net.py:Net", shape))
+    assert model(torch.ones(2, *shape.size, shape.channels)).shape == (2, 10)
+
+
+def test_a_model_with_two_heads_gets_both_anew():
+    network = build("timm/levit_128s", CIFAR).network
+    assert head_parameters(network) == {*network.head.parameters(), *network.head_dist.parameters()}
 
 
 def test_two_users_models_with_the_same_module_names_stay_apart(tmp_path):

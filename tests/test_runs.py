@@ -175,6 +175,16 @@ def test_a_model_that_does_not_fit_fails_and_the_search_goes_on(run):
     assert "images of 8×8 are too small" in failed["reason"]
 
 
+@pytest.mark.parametrize("error", ["RuntimeError()", "OSError(28, 'No space left on device')"])
+def test_a_refit_that_fails_for_an_outside_cause_is_retried_alone(run, cli, jobs, error):
+    Path("broken").touch()
+    model = write_model(f"if len(images) == 240 and os.path.exists('broken'): raise {error}")
+    cli("run", write_study(model={"name": model}, train={"lr": 0.01, "batch_size": 999}), status=1)
+    Path("broken").unlink()
+    assert run("tiny.yaml")["candidates"][0]["state"] == "complete"
+    assert [type(job) for job in jobs] == [Conclusion]
+
+
 def test_max_parameters_rules_candidates_out_before_they_train(run):
     study = write_study(model={"filters": {"low": 1, "high": 16}}, search={"max_parameters": 5000})
     sizes = [candidate["parameters"] for candidate in run(study)["candidates"]]

@@ -56,6 +56,14 @@ def test_groups_and_duplicates_stay_on_one_side(seed, folds, size):
         assert len(set(zip(keys[rows], made.sides[rows], strict=True))) == len(set(keys[rows]))
 
 
+def test_grouped_splits_are_the_same_at_any_image_size():
+    groups = (np.arange(500) // 5).astype(str)
+    sizes = [
+        dataset(np.arange(500) % 2, groups=groups, digests=np.arange(500) * s) for s in (1, -1)
+    ]
+    assert split(sizes[0]).sides.tolist() == split(sizes[1]).sides.tolist()
+
+
 def test_duplicates_across_the_users_own_split_leave_the_test_score():
     digests = np.arange(100)
     digests[99] = 0

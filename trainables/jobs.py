@@ -89,6 +89,7 @@ class Pace:
     epoch_seconds: float
     checkpoint_bytes: float
     setup_seconds: float = 0  # work that all trials share, such as extracting features
+    image_seconds: float = 0  # the same for each test image, at the end
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Winner:
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal["diverged", "failed", "out of memory", "lost"]
+    kind: Literal["diverged", "failed", "out of memory", "lost", "disk full"]
     reason: str
     traceback: str = ""
 

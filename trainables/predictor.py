@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from pydantic import TypeAdapter
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from trainables.calibration import Calibration
 from trainables.data.dataset import Shape
@@ -64,7 +64,7 @@ class Predictor:
         weights = self.classifier.state_dict()
         # safetensors refuses tensors that share memory or are not contiguous.
         copies = {name: value.cpu().contiguous().clone() for name, value in weights.items()}
-        save_file(copies, folder / "weights.safetensors")
+        (folder / "weights.safetensors").write_bytes(save(copies))
         (folder / "card.json").write_bytes(_CARD.dump_json(self.card, indent=2))
         if "code" in assets:
             ignored = shutil.ignore_patterns("__pycache__")

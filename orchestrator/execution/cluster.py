@@ -103,6 +103,7 @@ def plan_slots(request: Request, demand: int) -> tuple[Layout, int, str]:
 def _private_cluster(request: Request, demand: int) -> Iterator[Cluster]:
     private = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, keeps Ray on loopback
+        "RAY_worker_niceness": "0",  # Ray's default lets everything else starve the trials
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
         "SWEEP_CACHE": str(cache.root()),

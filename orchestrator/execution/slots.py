@@ -1,6 +1,8 @@
 """Dividing machines into slots."""
 
 import os
+import platform
+import sys
 from dataclasses import dataclass
 
 import psutil
@@ -10,6 +12,7 @@ from trainables.errors import InputError
 SLOTS_PER_GPU = 4  # a small network leaves a GPU idle between kernels, which neighbours can fill
 _GPU_BYTES_PER_SLOT = 4 * 2**30
 _HOST_BYTES_PER_SLOT = 2**29
+_APPLE_SLOTS = 2
 _CPU_SLOTS = 8  # past this many a machine, slots get more threads: the finish has few trials
 
 
@@ -95,7 +98,11 @@ def this_machine(request: Request) -> Node:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     counts = (int(get_num_cpus(override_docker_cpu_warning=True)), psutil.cpu_count(False), allowed)
     cores = max(min((count for count in counts if count), default=1), request.slots or 1)
-    sizes = [] if request.gpus == 0 or os.environ.get("SWEEP_DEVICE") == "cpu" else _gpu_sizes()
+    if request.gpus == 0 or os.environ.get("SWEEP_DEVICE") == "cpu":
+        return Node(cores)
+    if (sys.platform, platform.machine()) == ("darwin", "arm64"):  # all slots share its one GPU
+        return Node(request.slots or _APPLE_SLOTS)
+    sizes = _gpu_sizes()
     return Node(cores, len(sizes), min(sizes, default=None))
 
 

@@ -176,7 +176,10 @@ def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> None:
     try:
         # Ray announces a dead worker on standard output, which is for results.
         silence = mock.patch("ray._private.worker.print_to_stdstream")
-        with suppress(_Over), silence, warnings.catch_warnings(action="ignore"):
+        # The variables that Tune adds would make Ray start new workers beside its idle ones.
+        none: Any = {"DEFAULT_ENV_VARS": {}, "ENV_VARS_TO_PROPAGATE": ()}
+        plain = mock.patch.multiple("ray.tune.execution.class_cache", **none)
+        with suppress(_Over), silence, plain, warnings.catch_warnings(action="ignore"):
             tune.run(
                 SlotWorker,
                 search_alg=blanks,

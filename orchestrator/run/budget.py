@@ -29,7 +29,7 @@ def is_spent(prepared: Prepared, seconds: float | None) -> bool:
     if stored is None or stored.ended is None or stored.ended["state"] != "finished":
         return False
     had, wanted = stored.started, candidate_budget(prepared, seconds)
-    more_candidates = (wanted or math.inf) > max(had["candidates"] or math.inf, len(stored.params))
+    more_candidates = wanted != had["candidates"] and (wanted or math.inf) > len(stored.params)
     more_time = (seconds or math.inf) > (had["seconds"] or math.inf)
     limited_by_time = stored.ended["out_of_time"] and (seconds or prepared.study.search.candidates)
     return not (more_candidates or (more_time and limited_by_time))

@@ -63,7 +63,7 @@ class SweepDispatcher:
             for ticket in self.tickets.values():
                 self.used[ticket.driver] += now - self.ticked
             self.ticked = now
-            if any(driver.prepared.folder.stop_request.exists() for driver in self._open()):
+            if any(driver.prepared.folder.stop_request.exists() for driver in self.drivers):
                 raise StopRequested
             self._announce()
             if self.announced and self.deadline.pressing:

@@ -1,6 +1,8 @@
 """One running sweep: turns the ladder's tasks into jobs, and their results into the ledger."""
 
+import errno
 import json
+import os
 import shutil
 import statistics
 from collections import Counter
@@ -51,7 +53,7 @@ class Driver:
         self.checkpoints = Checkpoints(
             prepared.folder.path,
             study.search.checkpoint_gb * 1e9,
-            lambda number: self.ladder.climbers[number].rank,
+            lambda n: (n not in self.ladder.climbing, self.ladder.climbers[n].rank),
         )
         self.forecast = Forecast(self.history)
         deadline.forecasts.append(self.forecast)
@@ -63,6 +65,14 @@ class Driver:
     def log(self, kind: str, **data: Any) -> None:
         """Write first, act second."""
         self.history.apply(self.ledger.append(kind, data))
+
+    def start(self, **facts: Any) -> None:
+        """After a sweep that ended without a winner, the cause may have been mended outside it."""
+        again = self.history.state(alive=True) == "failed"
+        self.log("started", candidates=self.candidates, **facts)
+        for climber in self.ladder.climbers if again else ():
+            if climber.failure == "failed":
+                self.log("pardoned", number=climber.number)
 
     def end(self, state: SweepState, error: str | None = None) -> None:
         if self.history.ended is None:
@@ -138,6 +148,10 @@ class Driver:
 
     def receive(self, ticket: Ticket, message: jobs.Message) -> None:
         number, fold = ticket.number, ticket.fold
+        if (
+            isinstance(message, jobs.Failure) and message.kind == "disk full"
+        ):  # no candidate's fault
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), message.reason)
         if number is None:  # if the probe failed, the first trial will too, and say why
             self.forecast.probed = message if isinstance(message, jobs.Pace) else None
         elif not self.wants(ticket):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from statistics import fmean
 
 from orchestrator.run.preparing import Prepared
@@ -52,15 +52,17 @@ def expected_at(rungs: list[Rung], candidates: int) -> list[float]:
 class Work:
     seconds: float = 0  # of slot time, which slots can share
     tail: float = 0  # at the end, which they cannot
+    longest: float = 0  # of `seconds`, the most that one fold takes, epoch after epoch
 
     def wall(self, slots: int) -> float:
-        return self.seconds / max(slots, 1) + self.tail
+        return max(self.seconds / max(slots, 1), self.longest) + self.tail
 
 
 def combine(works: list[Work]) -> Work:
     """Several sweeps' tails overlap each other's work."""
     tail = max((work.tail for work in works), default=0)
-    return Work(sum(work.seconds + work.tail for work in works) - tail, tail)
+    longest = max((work.longest + work.tail - tail for work in works), default=0)
+    return Work(sum(work.seconds + work.tail for work in works) - tail, tail, longest)
 
 
 class Forecast:
@@ -90,7 +92,7 @@ class Forecast:
             promoted = sum(climber.rung >= rung for climber in ladder.climbers)
             seconds += max(count - promoted, 0) * (added * pace + _TRIAL_SECONDS)
         needed = self.needed()
-        return Work(max(seconds + self._setup(), needed.seconds), needed.tail)
+        return replace(needed, seconds=max(seconds + self._setup(), needed.seconds))
 
     def needed(self, challenger: int | None = None) -> Work:
         """To end with a winner: the trials in hand, the leader's other folds, and the refit.
@@ -98,24 +100,29 @@ class Forecast:
         With `challenger` (which may be the next number to propose), also its next rung, and the
         rest of the way for whichever of the two is slower.
         """
-        ladder, top = self.ladder, self.ladder.top
+        ladder = self.ladder
         goals = {n: ladder.climbers[n].rung for n in ladder.climbing if ladder.wants(n)}
         if challenger is not None:
             known = challenger < len(ladder.climbers)
             goals[challenger] = ladder.climbers[challenger].rung + 1 if known else 0
         seconds = sum(self._to(number, rung) for number, rung in goals.items()) + self._setup()
-        ends = [
-            Work(self._to(n, top) - (self._to(n, goals[n]) if n in goals else 0), self._tail(n))
-            for n in {ladder.leader, challenger}
-            if n is not None
-        ] or [self.shortest()]
-        return Work(seconds + max(end.seconds for end in ends), max(end.tail for end in ends))
+        ends = [self._finish(n, goals.get(n)) for n in {ladder.leader, challenger} if n is not None]
+        slowest = Work(*map(max, zip(*map(astuple, ends or [self.shortest()]), strict=True)))
+        return replace(slowest, seconds=seconds + slowest.seconds)
 
     def shortest(self) -> Work:
         """If the leader alone went on."""
-        number = self.ladder.leader
-        number = len(self.ladder.climbers) if number is None else number
-        return Work(self._to(number, self.ladder.top) + self._setup(), self._tail(number))
+        leader = self.ladder.leader
+        finish = self._finish(len(self.ladder.climbers) if leader is None else leader, None)
+        return replace(finish, seconds=finish.seconds + self._setup())
+
+    def _finish(self, number: int, after: int | None) -> Work:
+        """The candidate's way to the end, from where it stands or from the rung `after`."""
+        epochs, folds = self.ladder.rungs[-1]
+        counted = 0 if after is None else self._to(number, after)
+        behind = max(epochs - min(self._trained(number, fold) for fold in range(folds)), 0)
+        seconds = self._to(number, self.ladder.top) - counted
+        return Work(seconds, self._tail(number), behind * self._pace(number))
 
     def disk(self, candidates: int) -> float:
         """Bytes for waiting candidates' checkpoints, and the winner here and in MLflow."""
@@ -153,4 +160,5 @@ class Forecast:
             return 0
         epochs, folds = self.ladder.rungs[-1]
         refit = (epochs - self._trained(number, REFIT)) * folds / (folds - 1) if folds > 1 else 0
-        return (refit + 0.5) * self._pace(number) + _EVIDENCE_SECONDS
+        testing = self.history.about.images.test * (self.probed.image_seconds if self.probed else 0)
+        return (refit + 0.5) * self._pace(number) + testing + _EVIDENCE_SECONDS

@@ -22,7 +22,7 @@ class Interrupts:
 
     @contextmanager
     def handled(self) -> Iterator[None]:
-        """Raise Interrupted at once, or after `defer` at the next `check`."""
+        """Raise Interrupted at once, or while `deferred` at the next `check`."""
         main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
         former = {number: signal.signal(number, self._receive) for number in numbers}
@@ -34,8 +34,13 @@ class Interrupts:
             for number, handler in former.items():
                 signal.signal(number, handler)
 
-    def defer(self) -> None:
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
         self.deferring = True
+        try:
+            yield
+        finally:
+            self.deferring = False
 
     def check(self) -> None:
         if self.received is not None:

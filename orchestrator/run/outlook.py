@@ -1,8 +1,10 @@
 """`--dry-run`: check everything, time a few steps here, and forecast."""
 
+import os
 import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
+from unittest import mock
 
 from orchestrator.execution.cluster import plan_slots
 from orchestrator.run.budget import candidate_budget, is_spent
@@ -69,8 +71,10 @@ def look_ahead(runner: Runner) -> Outlook:
     prepared = [each for each in prepared if not is_spent(each, order.seconds)]
     layout, slots, described = plan_slots(order.resources, max(runner.demand(prepared), 1))
     sweeps, whole, least, disk = [], [], [], 0.0
+    on_cpu = order.resources.gpus == 0
     for each in prepared:
-        pace = perform(make_probe(each, size_filter(each)), Recorder(), layout.threads)
+        with mock.patch.dict(os.environ, {"SWEEP_DEVICE": "cpu"} if on_cpu else {}):
+            pace = perform(make_probe(each, size_filter(each)), Recorder(), layout.threads)
         if isinstance(pace, Failure):
             raise InputError(f"{each.sweep.name}: the first candidate cannot train: {pace.reason}")
         assert isinstance(pace, Pace)

@@ -27,6 +27,10 @@ from trainables.errors import InputError
 from trainables.jobs import REFIT, Trial
 from trainables.models.options import ModelOptions
 
+# What recognises an image: its name if it was edited, its file at another size, its pixels in
+# another format. The later ones count for more.
+_IDENTITY = ("ids", "checksums", "digests")
+
 
 class Assets:
     """Fetched once, so that editing a model's file during a run changes nothing."""
@@ -66,7 +70,7 @@ class Prepared:
         return self.about.model_dump(mode="json") | extras
 
     def create(self) -> None:
-        identity = {"ids": self.dataset.ids, "digests": self.dataset.digests}
+        identity = {key: getattr(self.dataset, key) for key in _IDENTITY}
         self.folder.create(self.header, {"sides": self.split.sides, **identity})
 
     def trial(self, params: Params, fold: int, epochs: int, **extra: Any) -> Trial:
@@ -170,9 +174,8 @@ def _earlier_sides(study: Study, dataset: Dataset, workspace: Workspace) -> np.n
         return None
     earlier = parent.split()
     sides = np.full(len(dataset.ids), UNUSED)
-    # Pixels identify an image that was renamed; its name identifies one decoded at another size.
     same_source = parent.history().about.data.name == Path(study.data.path).name
-    for key in ("ids", "digests") if same_source else ("digests",):
+    for key in _IDENTITY if same_source else _IDENTITY[1:]:
         order = np.argsort(earlier["sides"], kind="stable")  # of twins, a trained one counts
         known = dict(
             zip(earlier[key][order].tolist(), earlier["sides"][order].tolist(), strict=True)

@@ -10,7 +10,7 @@ from orchestrator.study.merging import SECTIONS
 from orchestrator.study.schema import Study
 
 # Budgets may change, and files are compared by their content, wherever they lie.
-_FREE = ("search.candidates", "search.checkpoint_gb", "data.path", "data.share_pictures")
+_FREE = ("search.candidates", "search.checkpoint_gb", "data.path")
 
 
 def flatten(study: Study) -> dict[str, Any]:

@@ -76,8 +76,8 @@ class Runner:
         courier.check_access()
         for prepared in stage:
             self.observer.note(introduce(prepared, candidate_budget(prepared, self.order.seconds)))
-        self.interrupts.defer()
         if self.cluster is None:
+            stack.enter_context(self.interrupts.deferred())
             opening = open_cluster(self.order.resources, self.demand(waiting))
             self.cluster = stack.enter_context(opening)
         slots = self.cluster.describe()
@@ -98,8 +98,7 @@ class Runner:
         candidates = candidate_budget(prepared, self.order.seconds)
         driver = Driver(prepared, candidates, deadline)
         prepared.folder.stop_request.unlink(missing_ok=True)
-        budget = {"candidates": candidates, "seconds": self.order.seconds}
-        driver.log("started", environment=describe_environment(slots), **budget)
+        driver.start(seconds=self.order.seconds, environment=describe_environment(slots))
         try:
             yield driver
         finally:

@@ -9,7 +9,8 @@ Events, in ledger format 1:
     epoch     number, fold, epoch, seconds, shared, metrics
     result    number, fold, epochs, score, loss, best_epoch, done, parameters, device
     failed    number, fold, state, reason, traceback
-    won       number, test, training_images, latency_ms, device
+    pardoned  number
+won       number, test, training_images, latency_ms, device
     ended     state, error, out_of_time
 """
 
@@ -85,6 +86,9 @@ class History:
             case "failed":
                 self.ladder.fail(data["number"], data["state"])
                 self.efforts[data["number"]].reason = data["reason"]
+            case "pardoned":
+                self.ladder.pardon(data["number"])
+                self.efforts[data["number"]].reason = None
             case "won":
                 self.won = data
                 self.looks += data["test"] is not None

@@ -44,6 +44,7 @@ class Climber:
     results: dict[int, Result] = field(default_factory=dict)
     marks: list[Mark] = field(default_factory=list)  # one for each rung that it has completed
     failure: Literal["diverged", "failed"] | None = None
+    former_marks: list[Mark] = field(default_factory=list)  # those it had when it failed
 
     @property
     def rank(self) -> tuple[int, Mark]:
@@ -94,8 +95,16 @@ class Ladder:
         climber.failure = failure
         for ranked, mark in zip(self.ranked, climber.marks, strict=False):
             ranked.remove(mark)
-        climber.marks.clear()
+        climber.former_marks, climber.marks = climber.marks, []
         self.climbing.discard(number)
+
+    def pardon(self, number: int) -> None:
+        """Let a failed candidate go on from where it was."""
+        climber = self.climbers[number]
+        climber.failure, climber.marks = None, climber.former_marks
+        for ranked, mark in zip(self.ranked, climber.marks, strict=False):
+            bisect.insort(ranked, mark)
+        self.promote(number, climber.rung)
 
     def release(self, number: int, fold: int) -> None:
         """The task ended without a result, and may be handed out again."""

@@ -52,7 +52,7 @@ class SweepFolder:
             return History.replay(ledger)
 
     def split(self) -> dict[str, np.ndarray]:
-        """Each image's `sides`, with the `ids` and `digests` that identify it."""
+        """Each image's `sides`, with the `ids`, `checksums` and `digests` that identify it."""
         with np.load(self.path / "split.npz") as arrays:
             return dict(arrays)
 
@@ -142,4 +142,9 @@ class Workspace:
         history = folder.history() if folder.exists else None
         if history is None or history.won is None:
             return None
-        return history.about.study.fixed_at(history.params[history.won["number"]])
+        number = history.won["number"]
+        sections = history.about.study.bequest(history.params[number])
+        if history.code is not None:  # the winner's own copy, as the file may have moved or changed
+            name = Path(sections["model"]["name"]).name
+            sections["model"]["name"] = str(folder.winner(number) / "model" / "code" / name)
+        return sections

@@ -82,7 +82,7 @@ class Loader:
             names = [f"{study}/{each}" for each in variants if each] or [study]
             raise InputError(f"name one sweep of that study. {suggestion(parent, names)}")
         document = self._document(other, [base, variants[variant or None]], (*trail, parent))
-        return resolve(document).fixed_at({}) | {"inherited": {"name": name, "values": "defaults"}}
+        return resolve(document).bequest({}) | {"inherited": {"name": name, "values": "defaults"}}
 
 
 def _read(file: Path) -> tuple[Document, dict[str | None, Document]]:

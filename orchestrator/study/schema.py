@@ -117,6 +117,10 @@ class Study(Settings):
             for section, values, _ in self.sections()
         }
 
+    def bequest(self, params: Params) -> dict[str, dict[str, Any]]:
+        """What `from` takes. A model without epochs has no recipe to pass on."""
+        return self.fixed_at(params) | ({} if self.has_epochs else {"train": {}})
+
     def candidate(self, params: Params) -> tuple[ModelOptions, Recipe]:
         fixed = self.fixed_at(params)
         if not self.data.mirrorable:

@@ -47,9 +47,10 @@ class Courier:
                 text=True,
                 process_group=0,  # so that Ctrl-C leaves it to close the runs
             )
-            os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 5)  # slots come first
+            os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 8)  # slots come first
             self.relay.start()
-        self._say({"follow": folder.name})
+        with suppress(BrokenPipeError):
+            print(json.dumps(folder.name), file=self.process.stdin, flush=True)
 
     def __enter__(self) -> Self:
         return self
@@ -59,23 +60,19 @@ class Courier:
     ) -> None:
         if self.process is None or self.process.stdin is None:
             return
-        if error is not None:
-            self._say({"hurry": True})
         with suppress(BrokenPipeError):
             self.process.stdin.close()
         try:
-            self.process.wait(None if error is None else _INTERRUPTED_SECONDS)
-        except subprocess.TimeoutExpired:
-            self.note("MLflow is behind. `sweep sync` brings it up to date.")
+            if error is None:
+                self.process.wait()
         finally:
+            self.process.terminate()  # if it is still at work, this tells it to hurry
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(_INTERRUPTED_SECONDS)
             self.process.kill()
-            self.process.wait()
             self.relay.join()
-
-    def _say(self, message: dict[str, object]) -> None:
-        assert self.process is not None and self.process.stdin is not None
-        with suppress(BrokenPipeError):
-            print(json.dumps(message), file=self.process.stdin, flush=True)
+            if self.process.wait():
+                self.note("MLflow is behind. `sweep sync` brings it up to date.")
 
     def _relay(self) -> None:
         assert self.process is not None and self.process.stdout is not None

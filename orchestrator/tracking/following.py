@@ -1,6 +1,7 @@
 """The publishing process. It follows ledgers until the driver closes its input, or dies."""
 
 import json
+import signal
 import sys
 import threading
 import time
@@ -29,15 +30,15 @@ class Follower:
         self.locks: dict[str, BaseFileLock] = {}
         self.closed = threading.Event()
         self.give_up_at = float("inf")
+        self.behind = False
 
     def listen(self) -> None:
         for line in sys.stdin:
-            message = json.loads(line)
-            if "follow" in message:
-                self.names.append(message["follow"])
-            else:
-                self.give_up_at = time.monotonic() + _HURRIED_SECONDS
+            self.names.append(json.loads(line))
         self.closed.set()
+
+    def hurry(self, *signal_details: object) -> None:
+        self.give_up_at = time.monotonic() + _HURRIED_SECONDS
 
     def run(self) -> None:
         failing = False
@@ -70,7 +71,7 @@ class Follower:
         while not publisher.publish(alive):
             if time.monotonic() > self.give_up_at:
                 publisher.abandon()
-                _tell("MLflow is behind. `sweep sync` brings it up to date.")
+                self.behind = True
                 return
         if publisher.history.ended is not None:
             self.done.add(name)
@@ -91,4 +92,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     follower = Follower(Location.of(Workspace(Path(sys.argv[1]))))
     threading.Thread(target=follower.listen, daemon=True).start()
+    signal.signal(signal.SIGTERM, follower.hurry)
     follower.run()
+    sys.exit(follower.behind)

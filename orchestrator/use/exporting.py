@@ -43,7 +43,12 @@ class Export:
 
 
 def export(
-    sweep: PublishedSweep, out: Path, int8: bool, max_leakage: float | None, progress: Progress
+    sweep: PublishedSweep,
+    out: Path,
+    int8: bool,
+    max_leakage: float | None,
+    data: Path | None,
+    progress: Progress,
 ) -> Export:
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise SweepError('export needs the `onnx` extra. In the checkout: pip install ".[onnx]"')
@@ -51,7 +56,7 @@ def export(
 
     predictor, evidence = Predictor.load(sweep.model_folder), sweep.evidence
     threshold = None if max_leakage is None else _threshold(sweep, max_leakage)
-    dataset = _dataset(sweep, predictor, progress) if int8 or threshold is not None else None
+    dataset = _dataset(sweep, predictor, data, progress) if int8 or threshold is not None else None
     sample = _sample(sweep, predictor)
     with tempfile.TemporaryDirectory() as scratch:
         files = {"float32": Path(scratch, "float32.onnx")}
@@ -100,12 +105,19 @@ def _threshold(sweep: PublishedSweep, max_leakage: float) -> float:
     return threshold
 
 
-def _dataset(sweep: PublishedSweep, predictor: Predictor, progress: Progress) -> Dataset:
+def _dataset(
+    sweep: PublishedSweep, predictor: Predictor, moved: Path | None, progress: Progress
+) -> Dataset:
     fit = Fit(largest=parse_options(predictor.card.model).largest_side)
+    spec = sweep.summary.study.data
+    if spec.path is not None:  # as they were decoded then, even if the folder has grown
+        fit = Fit(predictor.card.shape.size, predictor.card.shape.channels)
+        spec = spec.model_copy(update={"path": str(moved or spec.path)})
     try:
-        return load_dataset(sweep.summary.study.data, progress, fit)
+        return load_dataset(spec, progress, fit)
     except SweepError as error:
-        raise type(error)(f"--int8 and --max-leakage need the sweep's images: {error}") from None
+        need = "--int8 and --max-leakage need the sweep's images; --data says where they are now"
+        raise type(error)(f"{need}. {error}") from None
 
 
 def _rows(sweep: PublishedSweep, dataset: Dataset, rows: np.ndarray) -> np.ndarray:

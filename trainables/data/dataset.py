@@ -29,7 +29,7 @@ class Dataset:
     classes: tuple[str, ...]
     ids: np.ndarray  # (N,) str
     digests: np.ndarray  # (N,) uint64, equal for equal pixels
-    checksums: np.ndarray  # (N,) uint32 of the originals, so equal at any size
+    checksums: np.ndarray  # (N,) uint64 of the originals, so equal at any size
     parts: np.ndarray  # (N,) of Part; all TRAIN where the data has no split of its own
     groups: np.ndarray  # (N,) str
     fingerprint: str  # of the content, wherever the files lie
@@ -63,8 +63,8 @@ def _open(entry: str, folder: Path) -> Dataset:
         )
 
 
-def digest(pixels: np.ndarray) -> int:
-    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8])
+def digest(content: np.ndarray | bytes) -> int:
+    return int.from_bytes(hashlib.sha256(bytes(content)).digest()[:8])
 
 
 def write_index(folder: Path, listing: Listing, digests: np.ndarray, checksums: np.ndarray) -> None:

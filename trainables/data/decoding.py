@@ -1,7 +1,6 @@
 """Decoding many images in parallel, a bounded number at a time."""
 
 import warnings
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from trainables.data import decode
+from trainables.data.dataset import digest
 from trainables.data.decode import Size
 from trainables.errors import InputError, listed
 
@@ -82,7 +82,7 @@ def _decode(files: list[str], size: Size, channels: int) -> tuple[Batch, list[st
             with Path(file).open("rb") as stream:
                 batch.pixels[row] = decode.decode(stream, size, channels)
                 stream.seek(0)
-                batch.checksums[row] = zlib.crc32(stream.read())
+                batch.checksums[row] = digest(stream.read())
         except decode.UNREADABLE as error:
             problems.append(f"{file}: {decode.explain(error)}")
     return batch, problems

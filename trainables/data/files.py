@@ -17,6 +17,7 @@ _LITTER = {
     "$recycle.bin",
     "icon\r",
 }
+_OURS = ("locks/*.run.lock", ".sweep-report")
 _IMAGES = {"jpg", "jpeg", "jpe", "jfif", "png", "gif", "bmp", "tif", "tiff", "webp", "avif", "jp2"}
 _IMAGES |= {"ppm", "pgm", "pbm", "pnm"}
 # Not decoded, but certainly meant as images, so they are errors rather than other files.
@@ -39,7 +40,7 @@ def _is_litter(entry: os.DirEntry[str]) -> bool:
     if entry.name.startswith(".") or entry.name.lower() in _LITTER:
         return True
     # A workspace or a report that was made inside the data folder.
-    return entry.is_dir() and any(Path(entry, n).exists() for n in ("locks", "report.html"))
+    return entry.is_dir() and any(any(Path(entry).glob(mark)) for mark in _OURS)
 
 
 def walk(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[str]:

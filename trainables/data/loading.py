@@ -3,7 +3,6 @@
 import math
 import shutil
 import statistics
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,7 @@ from trainables.data.source import Listing, Progress, Source, unwatched
 from trainables.data.spec import MAX_SIZE, DataSpec
 from trainables.errors import InputError, nearest
 
-_FORMAT = 2  # of a cache entry; raise it when decoding gives other pixels
+_FORMAT = 3  # of a cache entry; raise it when decoding gives other pixels
 _ARRAY_ROWS = 1000
 
 
@@ -93,7 +92,7 @@ def _write(folder: Path, listing: Listing, fit: Fit, progress: Progress) -> None
             digests += map(digest, batch.pixels)
             checksums += batch.checksums
             progress(len(digests), count)
-    write_index(folder, listing, np.array(digests, np.uint64), np.array(checksums, np.uint32))
+    write_index(folder, listing, np.array(digests, np.uint64), np.array(checksums, np.uint64))
 
 
 def _decoded(listing: Listing, fit: Fit) -> tuple[Size, int, Iterator[Batch]]:
@@ -114,7 +113,7 @@ def _decoded(listing: Listing, fit: Fit) -> tuple[Size, int, Iterator[Batch]]:
 
 def _conformed(images: np.ndarray, size: Size, channels: int) -> Batch:
     pixels = np.stack([conform_array(each, size, channels) for each in images])
-    return Batch(pixels, [zlib.crc32(each) for each in images])
+    return Batch(pixels, [digest(each) for each in images])
 
 
 def natural_size(sizes: list[Size], largest: int) -> Size:

@@ -45,6 +45,7 @@ def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = No
     # A stream per step, so that the folds have no bearing on the subset or the test set.
     for_limit, for_test, for_folds = np.random.default_rng(spec.seed).spawn(3)
     strata, groups = _strata(dataset.labels), _groups(dataset)
+    kept = () if earlier is None else (f"{(earlier != UNUSED).sum():,} images keep their side",)
     earlier = np.full(len(strata), UNUSED) if earlier is None else earlier
     sides = np.full(len(strata), UNUSED, np.int8)
 
@@ -88,7 +89,7 @@ def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = No
         dealt = deal(strata[rows], groups[rows], (share, 1 - share), for_folds, pinned)
         sides[rows] = np.where(dealt == 0, 0, TRAIN_ONLY)
 
-    split = Split(sides, dataset.notes + _leak_notes(dataset.ids[tested[leaked]]))
+    split = Split(sides, dataset.notes + kept + _leak_notes(dataset.ids[tested[leaked]]))
     if test != "none" and not len(split.test):
         raise InputError("data.test: no image is left to test on. Add images or say `test: none`.")
     _check_classes(dataset, split, spec.folds, groups)
@@ -119,18 +120,20 @@ def _strata(labels: np.ndarray) -> np.ndarray:
 
 
 def _groups(dataset: Dataset) -> np.ndarray:
-    """Numbers that are equal for images joined by a named group or by equal pixels."""
-    _, twins = np.unique(dataset.digests, return_inverse=True)
-    named = np.flatnonzero(dataset.groups != "")
-    if not len(named):
-        return twins
+    """For images joined by a named group or by equal pixels, the row of the first of them.
 
-    from scipy.sparse import coo_array, csgraph
+    Rows, unlike digests, are the same at any image size, and so then are the splits.
+    """
+    _, joined = np.unique(dataset.digests, return_inverse=True)
+    if len(named := np.flatnonzero(dataset.groups != "")):
+        from scipy.sparse import coo_array, csgraph
 
-    count = len(twins)
-    _, names = np.unique(dataset.groups[named], return_inverse=True)
-    links = coo_array((np.ones(len(named)), (twins[named], count + names)), (2 * count, 2 * count))
-    return csgraph.connected_components(links, directed=False)[1][twins]
+        nodes = 2 * len(joined)  # the images, then the groups' names
+        _, names = np.unique(dataset.groups[named], return_inverse=True)
+        links = coo_array((np.ones(len(named)), (joined[named], nodes - 1 - names)), (nodes, nodes))
+        joined = csgraph.connected_components(links, directed=False)[1][joined]
+    _, firsts, members = np.unique(joined, return_index=True, return_inverse=True)
+    return firsts[members]
 
 
 def _leak_notes(ids: np.ndarray) -> tuple[str, ...]:

@@ -83,7 +83,7 @@ class FeatureLearner(Learner):
         chunks = self.extractor.chunks(self.seen)
         missing = sum(len(part) for entry, part in chunks if not cache.path(entry).exists())
         fitting = _SVM_SECONDS * len(self.trial.train) * width * len(self.dataset.classes)
-        return Pace(fitting, 0, per_image * missing)
+        return Pace(fitting, 0, per_image * missing, per_image)
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         if np.isin(rows, self.seen).all():

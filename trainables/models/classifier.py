@@ -25,6 +25,7 @@ class Preprocessing:
     mean: tuple[float, ...] | None = None  # of pixels in [0, 1]; None leaves it to the recipe
     std: tuple[float, ...] | None = None
     interpolation: str = "bicubic"
+    channels_last: bool = True  # faster, but `view` cannot flatten it
 
 
 class Classifier(nn.Module):
@@ -58,6 +59,8 @@ class Classifier(nn.Module):
         if size is not None and size != tuple(images.shape[2:]):
             shrinks = size[0] < images.shape[2]
             images = functional.interpolate(images, size, mode=mode, antialias=shrinks)
+        if not self.preprocessing.channels_last:
+            images = images.clone(memory_format=torch.contiguous_format)
         return images
 
 
@@ -73,7 +76,7 @@ def count_parameters(module: nn.Module) -> int:
 
 def channels_last(model: Classifier) -> Classifier:
     for parameter in model.parameters():
-        if parameter.ndim == 4:
+        if parameter.ndim == 4 and model.preprocessing.channels_last:
             parameter.data = parameter.data.to(memory_format=torch.channels_last)
     return model
 

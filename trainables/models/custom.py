@@ -1,6 +1,7 @@
 """The user's own model, `file.py:function`, which travels with the modules that it imports."""
 
 import ast
+import copy
 import importlib.util
 import sys
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ def store_code(file: Path, function: str, keys: list[str]) -> str:
     _check_call(file, function, keys)
     sources = {each.relative_to(file.parent): each.read_bytes() for each in code_files(file)}
 
-    def copy(folder: Path) -> None:
+    def fill(folder: Path) -> None:
         for name, source in sources.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(source)
@@ -49,7 +50,7 @@ def store_code(file: Path, function: str, keys: list[str]) -> str:
     # By syntax tree, so that a new comment or other line ends do not count as a change.
     trees = sorted((name.as_posix(), ast.unparse(ast.parse(s))) for name, s in sources.items())
     entry = f"code/{cache.key(trees)}"
-    cache.ensure(entry, copy)
+    cache.ensure(entry, fill)
     return entry
 
 
@@ -92,6 +93,8 @@ def _check_call(file: Path, function: str, keys: list[str]) -> None:
 def custom(options: "CustomOptions", shape: "Shape", assets: "Assets") -> "nn.Module":
     import torch
 
+    from trainables.models.classifier import Classifier, Preprocessing, channels_last
+
     build = getattr(_load(assets["code"], options.file.name), options.function)
     network = build(**vars(shape), **options.arguments)
     if not isinstance(network, torch.nn.Module):
@@ -102,6 +105,12 @@ def custom(options: "CustomOptions", shape: "Shape", assets: "Assets") -> "nn.Mo
         raise ValueError(
             f"for 2 images the model must give (2, {shape.classes}) logits, not {found}"
         )
+    try:
+        with torch.no_grad():
+            trial = channels_last(Classifier(copy.deepcopy(network), shape.channels))
+            trial(torch.zeros(2, *shape.size, shape.channels))
+    except (RuntimeError, TypeError):
+        network.preprocessing = Preprocessing(channels_last=False)  # type: ignore[assignment]
     return network
 
 

@@ -61,11 +61,17 @@ class Mapped:
 
 
 @functools.lru_cache(maxsize=2)
-def batches_for(dataset: Dataset, device: Device, neighbours: int) -> Batches:
+def _uploaded(dataset: Dataset, where: torch.device) -> Resident:
     """Kept between trials, so a warm slot uploads a data set once."""
+    return Resident(dataset.images, where)
+
+
+def batches_for(dataset: Dataset, device: Device, neighbours: int) -> Batches:
     size = dataset.images.nbytes
-    if device.cuda and size <= _RESIDENT_SHARE * torch.cuda.mem_get_info()[1] / neighbours:
-        return Resident(dataset.images, device.where)
-    if device.where.type == "mps" and size <= _PREFETCH_BYTES:
-        return Resident(dataset.images, device.where)
+    if device.cuda:
+        fits = size <= _RESIDENT_SHARE * torch.cuda.mem_get_info()[1] / neighbours
+    else:
+        fits = device.where.type == "mps" and size <= _PREFETCH_BYTES
+    if fits:
+        return _uploaded(dataset, device.where)
     return Mapped(dataset.images, device.where, prefetch=device.cuda or size > _PREFETCH_BYTES)

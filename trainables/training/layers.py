@@ -9,8 +9,8 @@ def _layers(network: nn.Module) -> list[nn.Module]:
 
 def head_parameters(network: nn.Module) -> set[nn.Parameter]:
     head = network.get_classifier() if hasattr(network, "get_classifier") else None  # type: ignore[operator]
-    if isinstance(head, nn.Module):  # timm's models name theirs
-        return set(head.parameters())
+    if head is not None:  # timm's models name theirs, and distilled ones have two
+        return set(nn.ModuleList(head if isinstance(head, tuple) else [head]).parameters())
     dense = [layer for layer in _layers(network) if isinstance(layer, nn.Linear | nn.Conv2d)]
     return set((dense or _layers(network))[-1].parameters(False))
 

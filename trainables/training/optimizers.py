@@ -75,6 +75,10 @@ def _make(
         return Muon(groups, device.precision)
     if kind == "sgd":
         nesterov = recipe.nesterov and recipe.momentum > 0
-        return torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=nesterov, fused=True)
+        sgd = torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=nesterov, fused=True)
+        # Left alone it starts from empty buffers, which a first step skipped in fp16 never fills.
+        for weight in (each for group in groups for each in group["params"] if recipe.momentum):
+            sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        return sgd
     adam = torch.optim.AdamW if kind == "adamw" else torch.optim.Adam
     return adam(groups, fused=True, capturable=device.cuda)

@@ -12,14 +12,15 @@ import click
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
     help="Add a confidence threshold above which at most this share of answers is wrong.",
 )
-def command(name: str, out: str, int8: bool, max_leakage: float | None) -> None:
+@click.option("--data", metavar="PATH", help="Where your images are now, if they have moved.")
+def command(name: str, out: str, int8: bool, max_leakage: float | None, data: str | None) -> None:
     """Write a sweep's winner as ONNX, with its preprocessing and class names."""
     from orchestrator import api
     from orchestrator.cli import terminal
     from orchestrator.cli.live import make_observer
 
     with closing(make_observer()) as observer:
-        result = api.export(name, out, int8, max_leakage, observer.decoding)
+        result = api.export(name, out, int8, max_leakage, data, observer.decoding)
     shares = [
         s for s in ("accuracy", "coverage", "leakage") if getattr(result.files[0], s) is not None
     ]
