@@ -84,6 +84,13 @@ def decoding() -> None:
                 with_peak_memory([sys.executable, "-c", script], cwd=folder) for _ in "12"
             )
             print(f"{count:,} JPEGs of 96 px to 64 px: cold {cold}; cached {warm}", flush=True)
+            study = "data: {path: p, size: 64, folds: 4}\nmodel: {name: mlp, hidden: 4}\n"
+            (folder / "p.yaml").write_text(study + "train: {epochs: 1, crop: 0, batch_size: 512}")
+            for slots in (1, 4):
+                run = [*SWEEP, "run", "p.yaml", "--slots", slots, "--name", slots]
+                print(
+                    f"  a sweep on {slots} slot(s): {with_peak_memory(run, cwd=folder)}", flush=True
+                )
 
 
 def readers() -> None:

@@ -13,10 +13,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import rankdata, sem
 
 from orchestrator.search.ladder import Ladder, Result, Task
 from orchestrator.search.replay import Replay
 from orchestrator.search.rungs import REDUCTION, make_rungs
+from orchestrator.search.sampler import Sampler
+from orchestrator.study.schema import Search
+from orchestrator.study.space import Range, Space
 
 SIZES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 48, 64, 80, 110, 140)
 VALIDATION_IMAGES = {5: 600, 1: 10_000}  # in the tables with five folds, and with one
@@ -27,13 +31,16 @@ class Table:
     curves: np.ndarray  # (candidates, folds, epochs) of validation accuracy
     quality: np.ndarray
     seconds: np.ndarray  # per epoch and fold
+    places: np.ndarray  # (candidates, parameters): each value's rank in its column, from 0 to 1
 
     @classmethod
     def read(cls, file: Path) -> "Table":
         rows = [json.loads(line) for line in file.read_text().splitlines()]
         curves = np.array([row.get("val") or [1 - np.array(row["error"])] for row in rows])
         quality = [np.mean(row.get("test", c[:, -1])) for row, c in zip(rows, curves, strict=True)]
-        return cls(curves, np.array(quality), np.array([row["epoch_seconds"] for row in rows]))
+        seconds = np.array([row["epoch_seconds"] for row in rows])
+        places = rankdata([list(row["params"].values()) for row in rows], axis=0) / len(rows)
+        return cls(curves, np.array(quality), seconds, places)
 
     @property
     def unit(self) -> float:
@@ -50,10 +57,22 @@ class Table:
         return replace(self, curves=curves)
 
 
-def ladder(table: Table, order: np.ndarray, slots: int = 1, min_epochs=None) -> tuple[int, float]:
-    """The product's own."""
+def ladder(table: Table, order: np.ndarray, search: Search | None = None) -> tuple[int, float]:
+    """The product's own. With `search`, its sampler picks the rows in place of `order`."""
     _, folds, epochs = table.curves.shape
-    climbed = Ladder(make_rungs(epochs, folds, min_epochs), VALIDATION_IMAGES[folds])
+    climbed, order = Ladder(make_rungs(epochs, folds), VALIDATION_IMAGES[folds]), order.copy()
+    keys = list(map(str, range(table.places.shape[1])))
+    space = Space(dict.fromkeys(keys, Range(low=0.0, high=1.0, default=0.5)), {})
+
+    def propose() -> None:
+        """The unused row that is nearest to the proposal."""
+        used = order[: len(climbed.climbers)]
+        tried = [dict(zip(keys, row, strict=True)) for row in table.places[used].tolist()]
+        sampler = Sampler(space, search, lambda params: params != space.defaults())
+        wanted = list(sampler.propose(tried, climbed.climbers).values())
+        distances = np.square(table.places - wanted).sum(1)
+        distances[used] = np.inf
+        order[len(used)] = distances.argmin()
 
     def train(task: Task) -> tuple[Result, float]:
         row, before = order[task.number], climbed.climbers[task.number].results.get(task.fold)
@@ -61,8 +80,9 @@ def ladder(table: Table, order: np.ndarray, slots: int = 1, min_epochs=None) -> 
         added = task.epochs - (before.epochs if before else 0)
         return Result(task.epochs, score, 0, task.epochs == epochs), added * table.seconds[row]
 
-    replay = Replay(climbed, len(order))
-    return order[replay.run(train, slots)], replay.work
+    replay = Replay(climbed, len(order), propose if search else lambda: None)
+    winner = replay.run(train)
+    return order[winner], replay.work
 
 
 def all_folds(table: Table, order: np.ndarray) -> tuple[int, float]:
@@ -129,6 +149,13 @@ def losses(table: Table, policy, seeds: int, size: int = 40) -> tuple[float, flo
     )
 
 
+def sampler_regret(table: Table, sampler: str, seeds: int, size: int = 25) -> str:
+    searches = [Search(sampler=sampler, seed=seed) for seed in range(seeds)]
+    picks = [ladder(table, np.zeros(size, int), search)[0] for search in searches]
+    regrets = 100 * (table.quality.max() - table.quality[picks])
+    return f"{sampler} {regrets.mean():.2f} ± {sem(regrets):.2f}"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", type=Path)
@@ -146,3 +173,5 @@ if __name__ == "__main__":
                 f"  {name:14} cost to 1 point {one:5.1f}, to 0.5 {half:5.1f}; of 40, misses best "
                 f"{lost[0][0]:.0%} ({lost[0][1]:.2f} points), a late bloomer {lost[1][0]:.0%}"
             )
+        regrets = [sampler_regret(table, name, arguments.seeds // 3) for name in ("tpe", "random")]
+        print(f"  points below the best after 25 candidates: {', '.join(regrets)}", flush=True)
