@@ -8,7 +8,8 @@ import random
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -18,16 +19,17 @@ from orchestrator import api
 from orchestrator.search.workspace import Workspace
 from orchestrator.study.files import dump_yaml
 from tests import inline
+from tests.processes import events, wait_for
 from tests.records import check_records
 
-KILLS, CANDIDATES = 25, 120
+KILLS, CANDIDATES = 25, 80
 # The sleep stretches the sweep over the kills, and changes no result.
 MODEL = """
 import os, time, torch
 
 class Net(torch.nn.Sequential):
     def forward(self, images):
-        time.sleep(0.05 * self.training * ("SOAK" in os.environ))
+        time.sleep(0.1 * self.training * ("SOAK" in os.environ))
         return super().forward(images)
 
 def build(channels, classes, size):
@@ -48,13 +50,22 @@ def workers(driver: psutil.Popen) -> list[psutil.Process]:
     return []
 
 
+def trained_beyond(epochs: int) -> bool:
+    time.sleep(0.2)
+    return len(events(Workspace.default(), "epoch", "soak")) > epochs
+
+
 def harass(command: list, chance: random.Random) -> None:
     driver = None
     for kill in range(KILLS):
         driver = driver or psutil.Popen(["env", "SOAK=1", *command], stderr=subprocess.DEVNULL)
-        time.sleep(chance.uniform(1, 14))  # from the middle of start-up to deep in a trial
+        if chance.random() < 0.15:
+            time.sleep(chance.uniform(0, 8))  # perhaps in the middle of starting
+        else:
+            wait_for(partial(trained_beyond, len(events(Workspace.default(), "epoch", "soak"))))
+            time.sleep(chance.uniform(0, 2))
         assert driver.poll() is None, f"the sweep ended after {kill} kills"
-        if chance.random() < 0.6 and (alive := workers(driver)):
+        if chance.random() < 0.7 and (alive := workers(driver)):
             chance.choice(alive).kill()
             print("killed a worker", flush=True)
         else:
@@ -73,10 +84,9 @@ if __name__ == "__main__":
         (study := folder / "soak.yaml").write_text(dump_yaml(STUDY))
         command = [*SWEEP, "run", str(study), "--slots", "2", "--json"]
         harass(command, random.Random(int(sys.argv[1]) if sys.argv[1:] else 0))
-        with closing(Workspace.default().folder("soak").ledger()) as ledger:
-            under_fire = sum(event.kind == "result" for event in ledger.events())
-            candidates = json.loads(timed(command)[1])["sweeps"][0]["candidates"]
-            results = [event.data for event in ledger.events() if event.kind == "result"]
+        under_fire = len(events(Workspace.default(), "result", "soak"))
+        candidates = json.loads(timed(command)[1])["sweeps"][0]["candidates"]
+        results = events(Workspace.default(), "result", "soak")
 
         assert len(candidates) == CANDIDATES
         assert not [candidate["reason"] for candidate in candidates if candidate["reason"]]

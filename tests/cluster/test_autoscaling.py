@@ -148,7 +148,7 @@ def test_nodes_come_for_gpus_and_go_when_idle_or_when_the_driver_is_killed(head)
     close_gate(head)
     few = ("--name=few", "--gpus=3", "--set=train.lr=0.01")
     few += ("--set=model.gated={choices: [true, false], default: true}",)
-    run = head.start(*words, *few, SWEEP_IDLE_SECONDS="3")
+    run = head.start(*words, *few, SWEEP_IDLE_SECONDS="30")  # long enough for all three to come
     until(lambda: workers(head) == 3, "three nodes are up", run)
     until(lambda: workers(head) == 2, "an idle node has gone", run)
     open_gate(head)

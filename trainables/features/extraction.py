@@ -49,9 +49,13 @@ class Extractor:
         return {layer: values.cpu().numpy() for layer, values in self.model(pixels).items()}
 
     def _extract(self, rows: np.ndarray, pulse: Callable[[], None], folder: Path) -> None:
-        batches = []
+        layers: dict[str, np.ndarray] = {}  # filled in place, which keeps the heap whole
         for start in range(0, len(rows), self.batch_size):
             pulse()
-            batches.append(self.run(rows[start : start + self.batch_size]))
-        for layer in batches[0]:
-            np.save(folder / f"{layer}.npy", np.concatenate([batch[layer] for batch in batches]))
+            part = slice(start, start + self.batch_size)
+            for layer, values in self.run(rows[part]).items():
+                if layer not in layers:
+                    layers[layer] = np.empty((len(rows), values.shape[1]), np.float32)
+                layers[layer][part] = values
+        for layer, values in layers.items():
+            np.save(folder / f"{layer}.npy", values)

@@ -178,12 +178,13 @@ class NetworkLearner(Learner):
         self.model.eval()
         # A GPU wants large batches; a CPU is fastest while the activations fit its caches.
         size = self.batch_size * 4 if self.device.cuda else min(self.batch_size, 128)
-        parts = []
+        # Filled in place: small results kept between large temporaries would fragment the heap.
+        logits = torch.empty(len(rows), len(self.dataset.classes), device=self.device.where)
         with precision:
-            for pixels in self.batches(rows, size):
-                parts.append(self.model(pixels).float())
+            for part, pixels in zip(logits.split(size), self.batches(rows, size), strict=True):
+                part.copy_(self.model(pixels))
                 self.link.pulse(self.standing.epochs)
-        return torch.cat(parts).cpu().numpy()
+        return logits.cpu().numpy()
 
     def _reseed(self, epoch: int) -> np.random.Generator:
         """From (seed, fold, epoch) alone, so that a pause changes nothing."""
