@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.execution.slots import Request
 from orchestrator.search.workspace import Workspace
 from orchestrator.study.files import find_study
-from orchestrator.study.loading import Loader, Sweep
+from orchestrator.study.loading import Loader, Sweep, variant_names
 from trainables.errors import InputError, suggestion
 
 
@@ -24,17 +24,13 @@ class Order:
         if self.name is not None and len(self.studies) > 1:
             raise InputError("--name goes with one study at a time")
         files = [find_study(study) for study in self.studies]
-        loader = Loader(workspace.winner_of, {file.stem: file for file in files})
+        loader = Loader(workspace.winner_of, {file.stem: file for file in files}, self.only)
         sweeps = [each for file in files for each in loader.load(file, self.name, self.overrides)]
         names = [sweep.name for sweep in sweeps]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"two of these studies are named '{twice[0]}'. Rename one file.")
-        variants = [sweep.variant for sweep in sweeps if sweep.variant]
         for wanted in self.only:
-            if wanted not in (*variants, *names):
+            if not any(wanted in (sweep.variant, sweep.name) for sweep in sweeps):
+                variants = [name for file in files for name in variant_names(file)]
                 raise InputError(f"--only: no variant '{wanted}'. {suggestion(wanted, variants)}")
-        return [
-            sweep
-            for sweep in sweeps
-            if not (self.only and sweep.variant) or {sweep.variant, sweep.name} & set(self.only)
-        ]
+        return sweeps

@@ -1,6 +1,6 @@
 """From a study's name or file to its sweeps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class Sweep:
 class Loader:
     winner_of: WinnerLookup = lambda name: None
     beside: Mapping[str, Path] = field(default_factory=dict)  # the command's other studies
+    only: Collection[str] = ()  # the variants to load; overrides need not suit the others
 
     def load(
         self, file: Path, name: str | None = None, overrides: Mapping[str, Any] = {}
@@ -43,6 +44,8 @@ class Loader:
             base, variants = _read(file)
             sweeps = []
             for variant, layer in variants.items():
+                if self.only and variant and {variant, f"{name}/{variant}"}.isdisjoint(self.only):
+                    continue
                 with within("" if variant is None else f"variant {variant}"):
                     full = name if variant is None else f"{name}/{_checked(variant)}"
                     document = self._document(file, [base, layer], ())
@@ -83,6 +86,10 @@ class Loader:
             raise InputError(f"name one sweep of that study. {suggestion(parent, names)}")
         document = self._document(other, [base, variants[variant or None]], (*trail, parent))
         return resolve(document).bequest({}) | {"inherited": {"name": name, "values": "defaults"}}
+
+
+def variant_names(file: Path) -> list[str]:
+    return [name for name in _read(file)[1] if name is not None]
 
 
 def _read(file: Path) -> tuple[Document, dict[str | None, Document]]:
