@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import signal
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -69,6 +71,7 @@ with open_cluster(Request("auto"), 1) as cluster:
 print(json.dumps({"copies": copies, "pulsed": sorted(set(pulses))}))
 """
 SLOT = "ray::SlotWorker"
+RAYLET = str(Path(find_spec("ray").origin).with_name("core") / "src/ray/raylet/raylet")
 
 
 @pytest.fixture(scope="module")
@@ -95,8 +98,7 @@ def head(tmp_path_factory):
 
 
 def workers(head):
-    raylets = [each for each in head.processes("") if each.name() == "raylet"]
-    return sum(each.status() != "zombie" for each in raylets) - 1
+    return len(head.processes(RAYLET)) - 1
 
 
 def test_what_can_never_be_supplied_is_refused(head):
