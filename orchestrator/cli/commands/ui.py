@@ -14,5 +14,6 @@ def command(port: int) -> None:
         return
     from orchestrator.tracking.ui import serve
 
-    click.echo(f"MLflow UI: http://127.0.0.1:{port}/#/experiments (Ctrl-C stops it)")
+    page = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
+    click.echo(f"MLflow UI: {page} (Ctrl-C stops it)")
     serve(location, port)
