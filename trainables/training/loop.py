@@ -26,6 +26,7 @@ from trainables.training.objective import Objective
 from trainables.training.optimizers import Optimizers
 from trainables.training.schedule import rate_factors
 from trainables.training.step import Step, replayed
+from trainables.training.winograd import use_winograd
 
 SNAPSHOT_SECONDS = 45  # the most work that a crash may cost, beyond the epoch under way
 _STATISTICS_PIXELS = 2**19  # sampled for the mean and spread of the training images
@@ -55,6 +56,8 @@ class NetworkLearner(Learner):
         self.mirrored_first = self._reseed(0).random(len(trial.train)) < 0.5
         self.model = build_classifier(trial.model, self.dataset.shape, self.assets, self.views)
         channels_last(self.model.to(self.device.where))
+        if self.device.where.type == "cpu" and self.device.precision == torch.float32:
+            use_winograd(self.model.network)
         self.frozen = freeze(self.model.network, recipe.freeze)
         if trial.model.origin == "scratch":
             quicken_statistics(self.model.network, self.steps)
