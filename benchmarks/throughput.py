@@ -2,9 +2,8 @@
 
     python -m benchmarks.throughput
 
-It needs only `trainables`, and invents its images, so it runs wherever a GPU can be had. On a CPU
-it compares the product's loop with both baselines on every core, and with the cores' matrix rate.
-On a GPU it also compares eager steps with CUDA graphs, at one to eight trials on the device.
+It compares the product's loop with both baselines on every CPU core, and with the cores' matrix
+rate. Operations are counted as direct convolutions, also where Winograd's method does fewer.
 """
 
 import multiprocessing
@@ -106,18 +105,12 @@ def measure(kind: str, slots: int, entry: str) -> float:
 
 
 if __name__ == "__main__":
+    os.environ["SWEEP_DEVICE"] = "cpu"
     print(hardware())
-    if pick_device().cuda:
-        entry = invent_images(128 * 300)
-        measure("stock", 1, entry)
-        for kind in ("expert", "sweep", "graphs"):
-            for slots in (1, 2, 4, 8):
-                measure(kind, slots, entry)
-    else:
-        entry, cores = invent_images(128 * 6), torch.get_num_threads()
-        stock, expert, ours = (measure(kind, cores, entry) for kind in ("stock", "expert", "sweep"))
-        model = NetworkLearner(make_trial(entry), Recorder()).model
-        with FlopCounterMode(display=False) as counter:
-            model(torch.zeros(2, 32, 32, 3)).sum().backward()
-        share = ours * counter.get_total_flops() / 2 / sum(side_by_side(cores, matrix_rate))
-        print(f"{ours / stock:.2f}× stock, {ours / expert:.2f}× expert, {share:.0%} of matrix rate")
+    entry, cores = invent_images(128 * 6), torch.get_num_threads()
+    stock, expert, ours = (measure(kind, cores, entry) for kind in ("stock", "expert", "sweep"))
+    model = NetworkLearner(make_trial(entry), Recorder()).model.eval()
+    with FlopCounterMode(display=False) as counter:
+        model(torch.zeros(2, 32, 32, 3)).sum().backward()
+    share = ours * counter.get_total_flops() / 2 / sum(side_by_side(cores, matrix_rate))
+    print(f"{ours / stock:.2f}× stock, {ours / expert:.2f}× expert, {share:.0%} of matrix rate")

@@ -1,8 +1,9 @@
-"""Checks and experiments on CUDA graphs. Needs a GPU, and of the product only `trainables`.
+"""Everything that can only be measured on a GPU. Of the product it needs `trainables` alone.
 
-    python -m benchmarks.graphs
+    python -m benchmarks.gpu [speed] [agreement] [memory] [streams]
 
-Speed against eager steps, capture cost and trials per GPU are in `benchmarks.throughput`.
+`speed` compares both baselines, eager steps and CUDA graphs, at one to eight trials on the device.
+The extra time of a first epoch is the cost of warming up and capturing.
 """
 
 import os
@@ -12,7 +13,7 @@ import time
 import torch
 
 from benchmarks.common import hardware
-from benchmarks.throughput import invent_images, make_trial
+from benchmarks.throughput import invent_images, make_trial, measure
 from trainables.jobs import Recorder
 from trainables.models.catalogue import MetENetOptions
 from trainables.training.loop import NetworkLearner
@@ -26,13 +27,23 @@ def trained(trial, graphs: bool) -> NetworkLearner:
     return learner
 
 
-def agreement(entry: str) -> None:
+def speed() -> None:
+    entry = invent_images(128 * 300)
+    measure("stock", 1, entry)
+    for kind in ("expert", "sweep", "graphs"):
+        for slots in (1, 2, 4, 8):
+            measure(kind, slots, entry)
+
+
+def agreement() -> None:
+    entry = invent_images(128 * 20)
     for graphs in (False, True):
         losses = [e.metrics["train_loss"] for e in trained(make_trial(entry), graphs).link.epochs]
         print(f"{'graphed' if graphs else 'eager'} training loss by epoch: {losses}")
 
 
-def memory(entry: str) -> None:
+def memory() -> None:
+    entry = invent_images(128 * 20)
     for number in range(200):
         model = MetENetOptions(
             name="metenet", blocks=2 + number % 4, filters=16 + 16 * (number % 3)
@@ -44,8 +55,9 @@ def memory(entry: str) -> None:
             )
 
 
-def streams(entry: str, steps: int = 300) -> None:
+def streams(steps: int = 300) -> None:
     """An experiment: several trials' graphs in one process, each on its own stream."""
+    entry = invent_images(128 * 20)
     graphed = [trained(make_trial(entry, 1), graphs=True).run_step for _ in range(8)]
     for count in (1, 2, 4, 8):
         torch.cuda.synchronize()
@@ -63,6 +75,5 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("This needs a CUDA GPU.")
     print(hardware())
-    images = invent_images(128 * 20)
-    for part in (agreement, memory, streams):
-        part(images)
+    for part in sys.argv[1:] or ["speed", "agreement", "memory", "streams"]:
+        globals()[part]()
