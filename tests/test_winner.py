@@ -29,7 +29,8 @@ def home(tmp_path_factory):
         write_photos("photos", 300, ("ant", "bee", "cat"))
         files = sorted(Path("photos").glob("*/*"))
         rows = [f"{f},{f.parent.name.replace('cat', 'ant;bee')}\n" for f in files]
-        Path("list.csv").write_text("path,labels\n" + "".join(rows))
+        rows = [f"patient {at // 4},{row}" for at, row in enumerate(rows)]
+        Path("list.csv").write_text("group,path,labels\n" + "".join(rows))
         Path("shape.py").write_text("ONE = 1")
         frozen = {"name": "features", "backbone": invent_weights("timm/test_resnet")}
         frozen["input_size"] = 32
@@ -144,3 +145,11 @@ def test_the_saved_study_retrains_the_winner():
     sweep = find_winner(Location.of(Workspace.default()), "tiny/network")
     Path("again.yaml").write_text(sweep.winning_study)
     assert api.run("again.yaml").sweeps[0].best.test == sweep.summary.best.test
+
+
+def test_evidence_numbers_the_groups_without_naming_them():
+    def sizes(kind):
+        groups = find_winner(Location.of(Workspace.default()), f"tiny/{kind}").evidence.groups
+        return set(np.unique(groups, return_counts=True)[1]), groups.dtype.kind
+
+    assert (sizes("several"), sizes("network")) == (({4}, "i"), ({1}, "i"))

@@ -8,7 +8,7 @@ import torch
 
 from trainables import metrics
 from trainables.calibration import calibrate
-from trainables.data.splits import Split
+from trainables.data.splits import Split, groups_of
 from trainables.evidence import Evidence
 from trainables.jobs import Conclusion, Winner
 from trainables.learner import DivergedError, Learner
@@ -37,6 +37,7 @@ def conclude(job: Conclusion, learner: Learner) -> Winner:
         digests=dataset.digests,
         labels=dataset.labels,
         sides=job.sides,
+        groups=groups_of(dataset) if (dataset.groups != "").any() else np.arange(len(dataset.ids)),
         classes=np.array(dataset.classes),
         validation_rows=job.validation_rows,
         validation_probabilities=calibration(job.validation_logits).astype(np.float32),

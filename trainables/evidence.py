@@ -23,7 +23,7 @@ class _Arrays:
 
 @dataclass(frozen=True, eq=False)
 class Evidence(_Arrays):
-    """`*_rows` index the first four arrays. Probabilities are calibrated, as float32 (rows, K)."""
+    """`*_rows` index the first five arrays. Probabilities are calibrated, as float32 (rows, K)."""
 
     file = "evidence.npz"
 
@@ -31,6 +31,7 @@ class Evidence(_Arrays):
     digests: np.ndarray
     labels: np.ndarray
     sides: np.ndarray  # as in trainables.data.splits
+    groups: np.ndarray  # numbers, not the user's names; an image in no group has its own
     classes: np.ndarray
     validation_rows: np.ndarray  # each predicted by the fold that did not train on it
     validation_probabilities: np.ndarray
@@ -39,6 +40,12 @@ class Evidence(_Arrays):
     train_rows: np.ndarray  # a sample of those that it trained on
     train_probabilities: np.ndarray
     kernels: np.ndarray  # (filters, channels, h, w) of the first convolution; empty without one
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        with np.load(folder / cls.file) as arrays:
+            ungrouped = {"groups": np.arange(len(arrays["labels"]))}  # version 0.1 stored none
+            return cls(**ungrouped | dict(arrays))
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,6 +37,20 @@ def confidence_of(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
     return np.maximum(chances, 1 - chances).min(1) if multilabel else chances.max(1)
 
 
+def mistaken(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Which images are wrong; with several labels, in any class whose truth is known."""
+    if labels.ndim == 1:
+        return probabilities.argmax(1) != labels
+    return (((probabilities > 0.5) != labels) & (labels >= 0)).any(1)
+
+
+def worst_mistakes(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """The places of the wrong images, the most confident wrong answer first."""
+    wrong = np.flatnonzero(mistaken(labels, probabilities))
+    stated = probabilities if labels.ndim == 1 else np.abs(probabilities - labels) * (labels >= 0)
+    return wrong[np.argsort(-stated[wrong].max(1), kind="stable")]
+
+
 def merit(metric: str, value: float) -> float:
     """The value on a scale where more is always better."""
     return -value if metric == "loss" else value

@@ -8,6 +8,7 @@ from torch.nn import functional
 from trainables.data.dataset import Dataset
 from trainables.data.decode import conform_array
 from trainables.evidence import Evidence, Pictures
+from trainables.metrics import worst_mistakes
 from trainables.models.classifier import Classifier
 
 _THUMBNAIL_SIDE = 96
@@ -31,8 +32,7 @@ def gather_pictures(model: Classifier, dataset: Dataset, evidence: Evidence) -> 
     if not len(rows):
         rows, chances = evidence.validation_rows, evidence.validation_probabilities
     examples = random.permutation(rows)[:_EXAMPLES]
-    wrongness = _wrongness(dataset.labels[rows], chances)
-    mistakes = rows[np.argsort(-wrongness, kind="stable")[: min(_EXAMPLES, (wrongness > 0).sum())]]
+    mistakes = rows[worst_mistakes(dataset.labels[rows], chances)[:_EXAMPLES]]
     chosen = np.unique([*_samples(dataset, evidence.train_rows, random), *examples, *mistakes])
 
     shape = dataset.shape
@@ -41,14 +41,6 @@ def gather_pictures(model: Classifier, dataset: Dataset, evidence: Evidence) -> 
     thumbnails = [conform_array(dataset.images[row], size, shape.channels) for row in chosen]
     names, maps = _feature_maps(model, dataset.images[examples[:1]])
     return Pictures(chosen, np.stack(thumbnails), examples[0], np.array(names, str), maps)
-
-
-def _wrongness(labels: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """The confidence in a wrong answer, or 0 for a right one."""
-    if labels.ndim == 1:
-        return chances.max(1) * (chances.argmax(1) != labels)
-    errors = np.abs(chances - labels) * (labels >= 0)
-    return (errors * (errors > 0.5)).max(1)
 
 
 def _samples(dataset: Dataset, rows: np.ndarray, random: np.random.Generator) -> list[int]:

@@ -99,8 +99,12 @@ def in_batches(
     work: Callable[[np.ndarray], np.ndarray], images: np.ndarray, rows: np.ndarray | None
 ) -> np.ndarray:
     rows = np.arange(len(images)) if rows is None else rows
-    parts = (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
-    return np.concatenate([work(images[part]) for part in parts])
+    first = work(images[rows[:_BATCH]])
+    # Filled in place: small results kept between large temporaries would fragment the heap.
+    results = np.resize(first, (len(rows), first.shape[1]))
+    for start in range(_BATCH, len(rows), _BATCH):
+        results[start : start + _BATCH] = work(images[rows[start : start + _BATCH]])
+    return results
 
 
 def latency_ms(call: Callable[[], object]) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orchestrator.report import threshold
+from orchestrator.report.stats.groups import count_groups
 from trainables import metrics
 
 _CALIBRATION_BINS = 10
@@ -59,6 +60,7 @@ class Predictions:
     rows: np.ndarray  # in the evidence
     labels: np.ndarray  # (N,), or (N, K) of 1, 0 and -1 for unknown
     probabilities: np.ndarray
+    groups: np.ndarray  # (N,), as in the evidence
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -66,6 +68,10 @@ class Predictions:
     @property
     def multilabel(self) -> bool:
         return self.labels.ndim == 2
+
+    @cached_property
+    def grouped(self) -> bool:
+        return count_groups(self.groups) < len(self)
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -84,7 +90,7 @@ class Predictions:
 
     @cached_property
     def wrong(self) -> np.ndarray:
-        return threshold.mistaken(self.labels, self.probabilities)
+        return metrics.mistaken(self.labels, self.probabilities)
 
     @cached_property
     def outcomes(self) -> Counts:
@@ -126,14 +132,6 @@ class Predictions:
     @property
     def confusion_matrix(self) -> np.ndarray:
         return self.confusions + np.diag(self.counts.found)
-
-    @property
-    def wrongness(self) -> np.ndarray:
-        """The confidence in an image's worst wrong answer, or 0 if it has none."""
-        if not self.multilabel:
-            return self.confidence * self.wrong
-        chances, outcomes = self.probabilities, self.outcomes
-        return (chances * outcomes.false_alarms + (1 - chances) * outcomes.missed).max(1)
 
     @cached_property
     def reliability(self) -> Reliability:

@@ -111,7 +111,8 @@ class Winner(Sweep):
         """In the order of their ids, so that two sweeps' predictions pair up."""
         evidence = self.source.evidence
         order = np.argsort(evidence.ids[rows], kind="stable")
-        return Predictions(rows[order], evidence.labels[rows[order]], probabilities[order])
+        rows = rows[order]
+        return Predictions(rows, evidence.labels[rows], probabilities[order], evidence.groups[rows])
 
 
 @dataclass(eq=False)

@@ -5,20 +5,14 @@ images that are decided, and leakage the wrong share of those.
 """
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import betainc
 
+from orchestrator.report.stats.groups import least_worth
 from trainables.errors import InputError
-from trainables.metrics import confidence_of
+from trainables.metrics import confidence_of, mistaken
 
 RISK = 0.05  # that the chosen threshold's true leakage is above the limit
 _COVERAGES = np.linspace(1, 0.05, 20)
-
-
-def mistaken(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Which images are wrong; with several labels, in any class whose truth is known."""
-    if labels.ndim == 1:
-        return probabilities.argmax(1) != labels
-    return (((probabilities > 0.5) != labels) & (labels >= 0)).any(1)
 
 
 def coverage_and_leakage(
@@ -32,13 +26,13 @@ def coverage_and_leakage(
 
 
 def choose_threshold(
-    labels: np.ndarray, probabilities: np.ndarray, max_leakage: float
+    labels: np.ndarray, probabilities: np.ndarray, groups: np.ndarray, max_leakage: float
 ) -> float | None:
     """The lowest threshold certified by these validation predictions, or None if none is.
 
     A threshold passes when the Clopper-Pearson upper bound on its leakage is within the limit.
     The risk is divided among the thresholds tried, and they are picked without the labels, so the
-    bound holds for whichever is returned.
+    bound holds for whichever is returned. A group may fail as a whole, so it counts as one image.
     """
     check_max_leakage(max_leakage)
     if not len(labels):
@@ -47,10 +41,17 @@ def choose_threshold(
         confidence_of(probabilities, labels.ndim == 2),
         mistaken(labels, probabilities),
     )
-    thresholds = _worth_trying(confidence, max_leakage)
-    for threshold in thresholds:
-        decided = confidence >= threshold
-        if bdtr(wrong[decided].sum(), decided.sum(), max_leakage) <= RISK / len(thresholds):
+    thresholds = np.unique(np.quantile(confidence, 1 - _COVERAGES, method="lower"))
+    worths = np.array([least_worth(groups[confidence >= each]) for each in thresholds])
+    # One that decides too few images to pass even without a mistake takes no risk.
+    tried = (1 - max_leakage) ** worths <= RISK / np.arange(1, len(thresholds) + 1)
+    for threshold, worth in zip(thresholds[tried], worths[tried], strict=True):
+        leaked = worth * wrong[confidence >= threshold].mean()
+        # The binomial distribution function, for counts that need not be whole.
+        if (
+            leaked < worth
+            and betainc(worth - leaked, leaked + 1, 1 - max_leakage) <= RISK / tried.sum()
+        ):
             return float(threshold)
     return None
 
@@ -65,10 +66,3 @@ def check_max_leakage(max_leakage: float) -> None:
         raise InputError(
             f"--max-leakage must be a share between 0 and 1, such as 0.01 for 1%, not {max_leakage}"
         )
-
-
-def _worth_trying(confidence: np.ndarray, max_leakage: float) -> np.ndarray:
-    """Ascending. One that decides too few images to pass even without a mistake takes no risk."""
-    thresholds = np.unique(np.quantile(confidence, 1 - _COVERAGES, method="lower"))
-    decided = (confidence >= thresholds[:, None]).sum(1)
-    return thresholds[(1 - max_leakage) ** decided <= RISK / np.arange(1, len(thresholds) + 1)]

@@ -94,13 +94,13 @@ def export(
 
 def _threshold(sweep: PublishedSweep, max_leakage: float) -> float:
     evidence = sweep.evidence
-    labels = evidence.labels[evidence.validation_rows]
-    threshold = choose_threshold(labels, evidence.validation_probabilities, max_leakage)
+    labels, groups = (each[evidence.validation_rows] for each in (evidence.labels, evidence.groups))
+    threshold = choose_threshold(labels, evidence.validation_probabilities, groups, max_leakage)
     if threshold is None:
         raise SweepError(
             f"{len(labels):,} validation predictions are too few, or too often wrong, to certify "
             f"a leakage of at most {max_leakage:.2%}. Nothing was written. Allow more leakage, "
-            "or train on more images."
+            "or train on more images; a group counts as one."
         )
     return threshold
 

@@ -40,8 +40,9 @@ def draw_probabilities(random, labels, classes, skill=2.0, shared=0):
     return metrics.probabilities_of(skill * logits, multilabel).astype(np.float32)
 
 
-def predictions_of(labels, probabilities):
-    return Predictions(np.arange(len(labels)), labels, probabilities)
+def predictions_of(labels, probabilities, groups=None):
+    rows = np.arange(len(labels))
+    return Predictions(rows, labels, probabilities, rows if groups is None else groups)
 
 
 @dataclass
@@ -92,6 +93,7 @@ def made(
     shared_device=False,
     candidates=None,
     origin="scratch",
+    group_size=1,
     **study,
 ):
     """A finished sweep. Those with equal `data` and `images` are tested on the same images."""
@@ -104,6 +106,7 @@ def made(
         digests=np.arange(2 * images, dtype=np.uint64),
         labels=labels,
         sides=sides,
+        groups=np.arange(2 * images) // group_size,
         classes=np.array(classes),
         validation_rows=rest,
         validation_probabilities=draw_probabilities(random, labels[rest], count, skill),

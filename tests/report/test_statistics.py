@@ -18,9 +18,9 @@ def estimate(metric, labels, probabilities):
     return Estimate(metric, value, predictions_of(labels, probabilities))
 
 
-def quick_estimate(metric, labels, probabilities):
+def quick_estimate(metric, labels, probabilities, groups=None):
     """Without scikit-learn's input checks, which would be most of a simulation's time."""
-    predictions = predictions_of(labels, probabilities)
+    predictions = predictions_of(labels, probabilities, groups)
     if metric == "auc":
         sides = [(p[y == 1], p[y == 0]) for y, p in zip(labels.T, probabilities.T, strict=True)]
         value = np.mean([(present[:, None] > absent).mean() for present, absent in sides])
@@ -119,6 +119,35 @@ def test_jackknife_intervals_hold_the_true_score(metric, multilabel):
     misses = [not low <= truth <= high for low, high in intervals]
     assert at_most_five_percent(misses)
     assert np.mean(misses) > 0.02
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "f1"])
+def test_intervals_and_tests_hold_when_groups_err_together(metric):
+    random = np.random.default_rng(0)
+
+    def two_equal_models(count, known=True):
+        groups = np.arange(count).repeat(random.integers(2, 20, count))
+        labels = (np.arange(count) % 3)[groups]
+        for _ in range(2):
+            quirks = 2 * random.normal(size=(count, 3))[groups]
+            chances = draw_probabilities(random, labels, 3, 3, quirks)
+            yield quick_estimate(metric, labels, chances, groups if known else None)
+
+    truth = next(two_equal_models(30_000)).value
+    pairs = [[*two_equal_models(40)] for _ in range(300)]
+    misses = [not one.interval[0] <= truth <= one.interval[1] for one, _ in pairs]
+    assert at_most_five_percent(misses)
+    assert np.mean(misses) > 0.005
+    assert at_most_five_percent([paired_p(*pair) < 0.05 for pair in pairs])
+    assert np.mean([paired_p(*two_equal_models(40, known=False)) < 0.05 for _ in range(50)]) > 0.2
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_a_perfect_score_on_a_few_groups_counts_each_group_once(count):
+    labels = np.arange(100) % 2
+    perfect = quick_estimate("accuracy", labels, np.eye(2)[labels], np.arange(100) % count)
+    assert perfect.interval == pytest.approx(proportion_confint(count, count, method="beta"))
+    assert paired_p(perfect, perfect) == 1
 
 
 def test_fold_test_is_the_paired_t_test_with_a_wider_variance():

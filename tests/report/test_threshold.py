@@ -2,8 +2,13 @@ import numpy as np
 import pytest
 from statsmodels.stats.proportion import proportion_confint
 
-from orchestrator.report.threshold import choose_threshold, coverage_and_leakage, images_needed
+from orchestrator.report import threshold
+from orchestrator.report.threshold import coverage_and_leakage, images_needed
 from trainables.errors import InputError
+
+
+def choose_threshold(labels, chances, limit, group_size=1):
+    return threshold.choose_threshold(labels, chances, np.arange(len(labels)) // group_size, limit)
 
 
 def calibrated(random, images):
@@ -52,3 +57,11 @@ def test_with_several_labels_the_least_certain_class_counts_and_unknown_ones_are
 def test_the_limit_is_a_share(limit):
     with pytest.raises(InputError, match="between 0 and 1"):
         choose_threshold(np.zeros(1, int), np.ones((1, 2)), limit)
+
+
+def test_copies_of_an_image_certify_no_more_than_it_does():
+    labels, chances = calibrated(np.random.default_rng(0), 2000)
+    copies = labels.repeat(10), chances.repeat(10, 0)
+    alone = choose_threshold(labels, chances, 0.1)
+    assert choose_threshold(*copies, 0.1, group_size=10) == pytest.approx(alone, abs=0.005)
+    assert choose_threshold(*copies, 0.1) < alone - 0.01

@@ -106,3 +106,9 @@ def test_without_a_test_set_nothing_is_called_a_test_score():
 def test_sweeps_named_alike_keep_their_own_files():
     report = Read(made("a/b"), made("A-b"), made("x"), made("x").changed(owner="other"))
     assert {"a-b-classes", "a-b-classes-2", "user-x-classes", "other-x-classes"} <= {*report.tables}
+
+
+def test_a_gap_that_two_groups_alone_show_is_a_tie():
+    report = Read(*(made(f"s{skill}", skill=skill, group_size=150) for skill in (1, 3)))
+    assert report.column("paired-tests-digits", "Verdict", str) == ["tied"]
+    assert "allow for the groups" in report.tables["comparison-digits"].notes[0]

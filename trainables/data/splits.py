@@ -44,7 +44,7 @@ def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = No
         )
     # A stream per step, so that the folds have no bearing on the subset or the test set.
     for_limit, for_test, for_folds = np.random.default_rng(spec.seed).spawn(3)
-    strata, groups = _strata(dataset.labels), _groups(dataset)
+    strata, groups = _strata(dataset.labels), groups_of(dataset)
     kept = () if earlier is None else (f"{(earlier != UNUSED).sum():,} images keep their side",)
     earlier = np.full(len(strata), UNUSED) if earlier is None else earlier
     sides = np.full(len(strata), UNUSED, np.int8)
@@ -119,7 +119,7 @@ def _strata(labels: np.ndarray) -> np.ndarray:
     return np.where(present.any(1), rarest, labels.shape[1])
 
 
-def _groups(dataset: Dataset) -> np.ndarray:
+def groups_of(dataset: Dataset) -> np.ndarray:
     """For images joined by a named group or by equal pixels, the row of the first of them.
 
     Rows, unlike digests, are the same at any image size, and so then are the splits.

@@ -67,7 +67,8 @@ def _notes(contest: Contest) -> Iterator[str]:
     means = "F1 is the mean over classes."
     if winners[0].summary.data.multilabel:
         means = "Each score is the mean over classes of a yes-or-no question."
-    yield f"Ranges are 95% confidence intervals. {means}"
+    grouped = ", which allow for the groups" * winners[0].test.grouped
+    yield f"Ranges are 95% confidence intervals{grouped}. {means}"
     devices = {winner.best.device for winner in winners}
     where = cells.listed([f"{winner.best.device} for {winner.name}" for winner in winners])
     yield (

@@ -7,6 +7,7 @@ from orchestrator.report.document import Block, Entry, Figure, Section, Table, T
 from orchestrator.report.figures import confidence as figures
 from orchestrator.report.predictions import Predictions
 from orchestrator.report.results import Results, Winner
+from orchestrator.report.stats.groups import least_worth
 from orchestrator.report.threshold import RISK, choose_threshold, images_needed
 from orchestrator.wording import plural
 
@@ -18,7 +19,9 @@ def section(winner: Winner, results: Results) -> Section:
     chosen = None
     blocks: list[Block] = []
     if limit is not None:
-        chosen = choose_threshold(validation.labels, validation.probabilities, limit)
+        chosen = choose_threshold(
+            validation.labels, validation.probabilities, validation.groups, limit
+        )
         blocks.append(_refusal(winner, limit) if chosen is None else _choice(winner, limit, chosen))
     caption = "Coverage, overkill and leakage as the threshold rises."
     caption += "" if chosen is None else " Black marks the certified threshold."
@@ -46,8 +49,9 @@ def _choice(winner: Winner, limit: float, chosen: float) -> Text:
 def _refusal(winner: Winner, limit: float) -> Text:
     images, needed = len(winner.validation), images_needed(limit)
     why = "given the mistakes among the model's most confident answers"
-    if images < needed:
+    if (worth := least_worth(winner.validation.groups)) < needed:
         why = f"as even without a mistake it takes {needed:,}"
+        why += f", and in their groups these count as {worth:,.0f}" * winner.validation.grouped
     text = (
         f"{winner.name}: no threshold can be certified for leakage within {100 * limit:g}%. The "
         f"data is too little at {plural(images, 'validation image')}, {why}."

@@ -11,6 +11,7 @@ from orchestrator.report.figures import pictures as figures
 from orchestrator.report.predictions import Predictions
 from orchestrator.report.results import Results, Winner
 from trainables.evidence import Pictures
+from trainables.metrics import worst_mistakes
 
 _SHOWN, _COLUMNS = 16, 8
 _NAME_LENGTH, _MOST_LINES = 16, 3
@@ -64,7 +65,7 @@ def example_places(winner: Winner) -> np.ndarray:
 
 
 def mistake_places(predictions: Predictions) -> np.ndarray:
-    return np.argsort(-predictions.wrongness, kind="stable")[: predictions.wrong.sum()]
+    return worst_mistakes(predictions.labels, predictions.probabilities)
 
 
 def _tile(

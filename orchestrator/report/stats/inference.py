@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special, stats
 
 from orchestrator.report.predictions import Predictions
-from orchestrator.report.stats.jackknife import leave_one_out, standard_error
+from orchestrator.report.stats.groups import count_groups, least_worth, standard_error
+from orchestrator.report.stats.jackknife import leave_one_out
 
 ALPHA = 0.05
 _FROM_PROBABILITIES = ("auc", "average_precision", "loss")
@@ -35,17 +36,27 @@ class Estimate:
 
     @cached_property
     def left_out(self) -> np.ndarray:
+        if self.hits is not None:
+            return (self.hits.sum() - self.hits) / (len(self.hits) - 1)
         return leave_one_out(self.metric, self.predictions)
+
+    @property
+    def exact(self) -> bool:
+        """Whether the methods for a share of independent images apply."""
+        return self.hits is not None and not self.predictions.grouped
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
         """None where the images show no spread to go by, as with a perfect F1."""
+        groups, value = self.predictions.groups, self.value
+        if self.exact:
+            return share_interval(round(value * len(groups)), len(groups))
+        error = standard_error(self.left_out, groups)
+        reach = float(stats.t.isf(ALPHA / 2, count_groups(groups) - 1)) * error
         if self.hits is not None:
-            return share_interval(int(self.hits.sum()), len(self.hits))
-        error, value = standard_error(self.left_out), self.value
+            return _grouped_share_interval(value, reach, groups)
         if not error > _NO_SPREAD:
             return None
-        reach = float(stats.t.isf(ALPHA / 2, len(self.predictions) - 1)) * error
         if self.metric == "loss":
             return max(value - reach, 0), value + reach
         if not 0 < value < 1:
@@ -56,7 +67,8 @@ class Estimate:
 
     @property
     def test_name(self) -> str:
-        return "paired jackknife t-test" if self.hits is None else "exact McNemar test"
+        over = " over groups" * self.predictions.grouped
+        return "exact McNemar test" if self.exact else f"paired jackknife t-test{over}"
 
 
 def share_interval(hits: int, count: int) -> tuple[float, float]:
@@ -64,18 +76,33 @@ def share_interval(hits: int, count: int) -> tuple[float, float]:
     return float(ends.low), float(ends.high)
 
 
+def _grouped_share_interval(share: float, reach: float, groups: np.ndarray) -> tuple[float, float]:
+    """Korn and Graubard's: Clopper-Pearson, on as many independent images as would be as noisy."""
+    worth = least_worth(groups)
+    if reach > _NO_SPREAD:
+        worth = min(share * (1 - share) * (stats.norm.isf(ALPHA / 2) / reach) ** 2, len(groups))
+    hits, misses = share * worth, (1 - share) * worth
+    low = special.betaincinv(hits, misses + 1, ALPHA / 2) if hits else 0
+    high = special.betaincinv(hits + 1, misses, 1 - ALPHA / 2) if misses else 1
+    return float(low), float(high)
+
+
 def paired_p(one: Estimate, other: Estimate) -> float:
     """Two-sided, for two models' scores on the same images in the same order."""
-    if one.hits is not None and other.hits is not None:
-        wins, differing = int((one.hits & ~other.hits).sum()), int((one.hits != other.hits).sum())
-        return float(stats.binomtest(wins, differing).pvalue) if differing else 1.0
-    error = standard_error(one.left_out - other.left_out)
-    p = _two_sided(one.value - other.value, error, len(one.predictions) - 1)
+    if one.hits is None or other.hits is None:
+        differing = (one.predictions.claimed != other.predictions.claimed).any(1)
+    else:
+        differing = one.hits != other.hits
+        if one.exact and other.exact:
+            wins, count = int(one.hits[differing].sum()), int(differing.sum())
+            return float(stats.binomtest(wins, count).pvalue) if count else 1.0
+    groups = min(one.predictions.groups, other.predictions.groups, key=count_groups)
+    error = standard_error(one.left_out - other.left_out, groups)
+    p = _two_sided(one.value - other.value, error, count_groups(groups) - 1)
     if one.metric in _FROM_PROBABILITIES:
         return p
     # The t distribution is too bold when few answers differ: no exact test could go below this.
-    differing = int((one.predictions.claimed != other.predictions.claimed).any(1).sum())
-    return max(p, min(2.0 ** (1 - differing), 1.0))
+    return max(p, min(2.0 ** (1 - count_groups(groups[differing])), 1.0))
 
 
 def across_folds_p(one: Sequence[float], other: Sequence[float], folds: int) -> float | None:

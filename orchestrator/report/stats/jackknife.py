@@ -23,11 +23,6 @@ def leave_one_out(metric: str, predictions: Predictions) -> np.ndarray:
     return ratio(total, defined)
 
 
-def standard_error(left_out: np.ndarray) -> float:
-    """NaN if the score needs every image."""
-    return float(np.sqrt((len(left_out) - 1) * left_out.var()))
-
-
 def _by_class(metric: str, predictions: Predictions) -> Iterator[np.ndarray]:
     """NaN where the class does not count towards the mean."""
     for number, truth in enumerate(predictions.truth.T):
