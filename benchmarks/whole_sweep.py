@@ -19,7 +19,7 @@ from orchestrator.study.merging import merge
 from trainables.data.loading import load_dataset
 
 SMALL = {
-    "data": {"limit": 5000, "size": 16, "test": 0.4},
+    "data": {"limit": 6000, "size": 16, "test": 0.6},
     "model": {
         "blocks": {"low": 2, "high": 4, "default": 3},
         "filters": {"choices": [8, 12, 16], "default": 12},

@@ -13,7 +13,7 @@ from orchestrator.tracking.location import Location
 from orchestrator.tracking.store import connect
 from orchestrator.tracking.upkeep import sync
 from trainables import cache
-from trainables.jobs import Recorder
+from trainables.jobs import Failure, Recorder
 
 
 @contextmanager
@@ -21,19 +21,23 @@ def open_cluster(request, demand):
     yield Cluster(Layout(1, 0, 1), Node(1), Path())
 
 
-def run_slots(dispatcher, cluster, jobs=None):
-    """`jobs` collects what was handed out."""
+def run_slots(dispatcher, jobs=None, slots=1):
+    """`jobs` collects what was handed out. Slots finish in the order in which they began."""
     from trainables.perform import perform
 
-    for number in itertools.count():
-        if not dispatcher.tick(1):
-            return
-        if (assignment := dispatcher.assign(Slot(str(number), "here", 1))) is not None:
+    ids, running = map(str, itertools.count()), {}
+    while dispatcher.tick(slots):
+        while len(running) < slots and (
+            given := dispatcher.assign(Slot(id := next(ids), "here", slots))
+        ):
+            running[id] = given.job
             if jobs is not None:
-                jobs.append(assignment.job)
-            link = Recorder()
-            ending = perform(assignment.job, link, 1)
-            dispatcher.report(str(number), [*link.messages, ending], 0)
+                jobs.append(given.job)
+        for id in list(running)[:1]:
+            job, link = running.pop(id), Recorder()
+            wanted = dispatcher.report(id, [], 0)
+            ending = perform(job, link, 1) if wanted else Failure("lost", "called off")
+            dispatcher.report(id, [*link.messages, ending], 0)
 
 
 class NoCourier:
@@ -55,10 +59,10 @@ class NoCourier:
         pass
 
 
-def install(monkeypatch, jobs=None):
+def install(monkeypatch, jobs=None, slots=1):
     monkeypatch.setattr("orchestrator.run.runner.open_cluster", open_cluster)
     monkeypatch.setattr("orchestrator.run.runner.Courier", NoCourier)
-    monkeypatch.setattr("orchestrator.run.runner.run_slots", lambda d, c: run_slots(d, c, jobs))
+    monkeypatch.setattr("orchestrator.run.runner.run_slots", lambda d, c: run_slots(d, jobs, slots))
 
 
 def empty_store(workspace):

@@ -105,3 +105,44 @@ def test_the_leaders_other_folds_run_side_by_side():
     replay = Replay(Ladder(make_rungs(1, 5), 1000), 2)
     replay.run(lambda task: (Result(1, [0.9, 0.1][task.number], 1, True), 1), slots=4)
     assert replay.elapsed == 2
+
+
+def test_a_rung_promotes_a_third_even_if_each_candidate_beats_the_last():
+    ladder = Ladder(make_rungs(9, 5), 1000)
+    assert Replay(ladder, 30).run(steady(np.linspace(0.3, 0.9, 30))) == 29
+    assert sum(climber.rung > 0 for climber in ladder.climbers) <= 10 + 3  # and the finish's
+
+
+def test_the_defaults_win_however_slowly_they_start():
+    def train(task):
+        score = 0.1 * task.epochs if task.number == 0 else 0.5 + task.number / 1000
+        return Result(task.epochs, score, 1, task.epochs == 9), 1
+
+    assert Replay(Ladder(make_rungs(9, 5), 1000), 30).run(train) == 0
+
+
+def test_one_image_in_fifty_is_not_clearly_behind():
+    def train(task):
+        score = [[1, 0.9], [0.98, 0.98]][task.number][task.fold]
+        return Result(1, score, 1, True), 1
+
+    assert Replay(Ladder(make_rungs(1, 2), 50), 2).run(train) == 1
+
+
+def test_idle_slots_train_folds_ahead_of_their_promotion():
+    ladder = Ladder(make_rungs(9, 5), 1000)
+    replay = Replay(ladder, 3)
+    assert replay.run(steady([0.9, 0.5, 0.1]), slots=16) == 0
+    assert replay.elapsed == 3  # a step for each length, and none for more folds
+
+
+def test_the_search_does_not_wait_for_folds_that_prove_needless():
+    def train(task):
+        result, _ = steady([0.9, 0.5, 0.1])(task)
+        return result, 100 if task.number == 1 and task.fold else 1
+
+    replay = Replay(Ladder(make_rungs(9, 5), 1000), 3)
+    assert replay.run(train, slots=16) == 0
+    assert any(task.number == 1 and task.fold for task in replay.tasks)
+    assert replay.elapsed < 100
+    assert not replay.ladder.wants(1)

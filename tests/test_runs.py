@@ -9,6 +9,8 @@ import pytest
 
 from orchestrator import api
 from orchestrator.run import budget
+from tests import inline
+from tests.records import check_records
 from tests.studies import write_arrays, write_model, write_photos, write_study
 from trainables.data.splits import TEST
 from trainables.jobs import REFIT, Conclusion, Trial
@@ -63,6 +65,22 @@ def test_one_slot_and_one_seed_give_one_leaderboard(run):
     other = run("tiny.yaml", "--set", "search.seed=1")
     assert board(other) != board(first)
     assert other["data"]["test_fingerprint"] == first["data"]["test_fingerprint"]
+
+
+def test_folds_trained_ahead_score_as_they_would_in_turn(run, jobs, workspace, monkeypatch):
+    study = write_study(search={"sampler": "random", "candidates": 6})
+    in_full = run(study, "--name", "full", "--set", "search.early_stopping=false")
+    inline.install(monkeypatch, jobs, slots=8)
+    sweep = run(study)
+
+    first_full_length = next(at for at, job in enumerate(trials(jobs)) if job.epochs == 3)
+    assert trials(jobs)[first_full_length + 3].fold > 0  # handed out before any such score was in
+    for candidate, alone in zip(sweep["candidates"], in_full["candidates"], strict=True):
+        assert candidate["folds"] == alone["folds"][: len(candidate["folds"])]
+        assert (candidate["state"] == "complete") == (len(candidate["folds"]) == 3)
+    assert not sweep["best"]["shared_device"]
+    inline.publish(workspace)
+    check_records(workspace, "tiny")
 
 
 def test_no_test_image_reaches_training_normalisation_or_selection(run, jobs, workspace):
@@ -139,13 +157,13 @@ def test_stored_defaults_outlive_a_change_of_todays(run, jobs, monkeypatch):
 
 def test_evicted_checkpoints_are_retrained_to_the_same_result(run, workspace):
     kept = run(write_study(), "--name", "kept")
-    evicted = run("tiny.yaml", "--set", "search.checkpoint_gb=0.0001")
+    evicted = run("tiny.yaml", "--set", "search.checkpoint_gb=0.00005")
     assert board(evicted) == board(kept)
     sizes = [
         sum(file.stat().st_size for file in workspace.folder(name).path.glob("checkpoints/*"))
         for name in ("tiny", "kept")
     ]
-    assert 0 < sizes[0] <= 100_000 < sizes[1]
+    assert 0 < sizes[0] <= 50_000 < sizes[1]
 
 
 def test_without_ranges_or_early_stopping_everything_trains_in_full(run):

@@ -11,6 +11,7 @@ class Slot:
     id: str  # new for each job
     device: str  # equal for slots that share a GPU, or a machine's cores
     neighbours: int  # how many slots share it, this one included
+    gpu: bool = False
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,7 @@ class _Switchboard(tune.Callback):
                 worker.call_off.remote()
             return
         neighbours = cluster.neighbours(parcel.device, self.blanks.wanted)
-        slot = Slot(trial.trial_id, parcel.device, neighbours)
+        slot = Slot(trial.trial_id, parcel.device, neighbours, gpu=bool(cluster.layout.per_gpu))
         if not seat.dismissed and (assignment := self.dispatcher.assign(slot)) is not None:
             seat.working, seat.limit = True, self.hang_seconds * 4**assignment.retries
             threads = cluster.threads(assignment.last)

@@ -27,10 +27,12 @@ class SweepDispatcher:
         self.announced = False
 
     def assign(self, slot: Slot) -> Assignment | None:
-        if (ticket := self.held or self._next_ticket()) is None:
+        beside = [self.tickets[id] for id, device in self.devices.items() if device == slot.device]
+        # On a GPU, work that proves needless would have slowed the trials beside it.
+        ticket = self.held or self._next_ticket() or self._ticket_ahead(slot.gpu and bool(beside))
+        if ticket is None:
             return None
         driver, key = ticket.driver, (ticket.number or 0, ticket.fold)
-        beside = [self.tickets[id] for id, device in self.devices.items() if device == slot.device]
         limits = [
             each.driver.crowding[each.number]
             for each in (ticket, *beside)
@@ -41,7 +43,8 @@ class SweepDispatcher:
             return None
         self.held, ticket.neighbours = None, min([slot.neighbours, *limits])
         self.tickets[slot.id], self.devices[slot.id] = ticket, slot.device
-        for each in (ticket, *beside) if beside else ():
+        staying = [each for each in beside if each.driver.wants(each)]
+        for each in (ticket, *staying) if staying else ():
             each.shared = True
         last = isinstance(ticket.job, jobs.Conclusion) and self._open() == [driver]
         return Assignment(ticket.job, ticket.neighbours, last, driver.losses[key])
@@ -108,6 +111,10 @@ class SweepDispatcher:
             return measured, self.used[driver] + busy[driver]
 
         tickets = (driver.next_ticket() for driver in sorted(self._open(), key=claim))
+        return next(filter(None, tickets), None)
+
+    def _ticket_ahead(self, leader_only: bool) -> Ticket | None:
+        tickets = (driver.ticket_ahead(leader_only) for driver in self._open())
         return next(filter(None, tickets), None)
 
     def _work(self, driver: Driver) -> Work | None:

@@ -114,11 +114,17 @@ class Driver:
             return Ticket(self, self._trial(*task, keep_weights=one_split), task.number, task.fold)
         return None if self.ladder.busy else self._conclude()
 
+    def ticket_ahead(self, leader_only: bool) -> Ticket | None:
+        """None once memory has run short, as a trial that needs room would wait for this one."""
+        if self.crowding or (task := self.ladder.task_ahead(leader_only)) is None:
+            return None
+        return Ticket(self, self._trial(*task), task.number, task.fold)
+
     def wants(self, ticket: Ticket) -> bool:
         if self.history.ended is not None:
             return False
         if isinstance(ticket.job, jobs.Trial) and ticket.number is not None:
-            return self.ladder.wants(ticket.number)
+            return not self.concluding and self.ladder.wants(ticket.number)
         return True
 
     def _trial(self, number: int, fold: int, epochs: int, **extra: Any) -> jobs.Trial:

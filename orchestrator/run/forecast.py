@@ -14,7 +14,6 @@ from orchestrator.wording import duration
 from trainables.jobs import REFIT, Pace, Probe
 
 _PROBED = 4  # candidates
-_OVERSHOOT = 1.25  # without barriers, more than a third are promoted: the early ones look good
 _TRIAL_SECONDS = 0.05  # to hand a trial out and build its model
 _EVIDENCE_SECONDS = 3.0
 _RECORD_BYTES = 4e6  # of the ledger, the evidence and MLflow's database
@@ -43,9 +42,11 @@ def make_probe(prepared: Prepared, accepts: Callable[[Params], bool]) -> Probe:
 
 def expected_at(rungs: list[Rung], candidates: int) -> list[float]:
     """How many candidates reach each rung."""
-    reach = [candidates * _OVERSHOOT / REDUCTION**rung for rung in range(len(rungs))]
-    finalists = [2] * (len(rungs) - 1) + [1.5]
-    return [min(max(pair), candidates) for pair in zip(reach, finalists, strict=True)]
+    finalists = [2.5 if rung.folds == 1 else 1.5 for rung in rungs]
+    return [
+        min(max(candidates / REDUCTION**rung, least), candidates)
+        for rung, least in enumerate(finalists)
+    ]
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,7 @@ def headline(status: Status) -> str:
     text = f"{history.about.name}: {len(history.params)}{of} candidates"
     leader = history.ladder.leader
     if leader is None or not (scores := history.candidate(leader).rung_scores):
-        return text
+        furthest = [epochs for trials in status.training.values() for _, epochs in trials]
+        return f"{text}; {max(furthest):.1f} epochs into training" if any(furthest) else text
     metric, rung = history.about.metric, history.about.rungs[len(scores) - 1]
     return f"{text}; #{leader} leads with {metric} {score_text(metric, scores[-1])} at {rung}"

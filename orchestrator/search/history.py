@@ -10,13 +10,14 @@ Events, in ledger format 1:
     result    number, fold, epochs, score, loss, best_epoch, done, parameters, device
     failed    number, fold, state, reason, traceback
     pardoned  number
-won       number, test, training_images, latency_ms, device
+    won       number, test, training_images, latency_ms, device
     ended     state, error, out_of_time
 """
 
 import statistics
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 from typing import Any
 
 from orchestrator.search.ladder import Ladder, Result
@@ -124,12 +125,14 @@ class History:
     def candidate(self, number: int) -> CandidateSummary:
         climber, effort = self.ladder.climbers[number], self.efforts[number]
         metric = self.about.metric  # merit is its own inverse
-        results = [climber.results[fold] for fold in sorted(climber.results)]
+        # Folds may finish in any order, and a score's place in the list says which fold it is.
+        done = {fold for fold, result in climber.results.items() if result.done}
+        folds = takewhile(done.__contains__, count())
         return CandidateSummary(
             number=number,
             params=self.params[number],
             state=self.ladder.state(number),
-            folds=[merit(metric, result.merit) for result in results if result.done],
+            folds=[merit(metric, climber.results[fold].merit) for fold in folds],
             epochs=effort.epochs.total() - effort.epochs[REFIT],
             rung_scores=[merit(metric, -mark.demerit) for mark in climber.marks],
             rung_seconds=effort.rung_seconds[: len(climber.marks)],

@@ -11,7 +11,8 @@ from orchestrator.search.rungs import REDUCTION, Rung
 State = Literal["complete", "pruned", "diverged", "failed", "unfinished"]
 
 # A candidate is clearly behind when its paired deficit exceeds this many standard errors.
-BEHIND = 1.0
+BEHIND = 0.75
+_FINALISTS = 2  # of each rung
 
 
 class Task(NamedTuple):
@@ -68,6 +69,7 @@ class Ladder:
     def __init__(self, rungs: list[Rung], validation_images: int) -> None:
         self.rungs, self.top = rungs, len(rungs) - 1
         self.validation_images = validation_images
+        self._first_full = [rung.epochs for rung in rungs].index(rungs[-1].epochs)
         self.climbers: list[Climber] = []
         self.ranked: list[list[Mark]] = [[] for _ in rungs]
         self.climbing: set[int] = set()  # promoted to a rung that they have yet to complete
@@ -145,7 +147,9 @@ class Ladder:
 
     def wants(self, number: int) -> bool:
         """Whether this candidate's tasks are worth carrying on with."""
-        return number in self.climbing and (not self.hurried or number == self.leader)
+        if self.hurried:
+            return number in self.climbing and number == self.leader
+        return number in self.climbing or number in self._prospects()
 
     @property
     def busy(self) -> bool:
@@ -166,8 +170,28 @@ class Ladder:
                 host.promote(*promotion)
             elif not (self.hurried and self.leader is None and host.propose()):
                 return None
+        return self._hand_out(task)
+
+    def task_ahead(self, leader_only: bool = False) -> Task | None:
+        """For a slot that would stand idle: a fold that the finish may yet call for.
+
+        The search does not wait for it, unless its candidate is promoted that far.
+        """
+        epochs, folds = self.rungs[-1]
+        for number in self._prospects() if self.busy and not self.hurried else ():
+            for fold in range(1, folds if number == self.leader or not leader_only else 0):
+                if self._open(task := Task(number, fold, epochs)):
+                    return self._hand_out(task)
+        return None
+
+    def _hand_out(self, task: Task) -> Task:
         self.running.add((task.number, task.fold))
         return task
+
+    def _open(self, task: Task) -> bool:
+        result = self.climbers[task.number].results.get(task.fold)
+        had = result is not None and (result.done or result.epochs >= task.epochs)
+        return not had and (task.number, task.fold) not in self.running
 
     def _owed(self) -> Task | None:
         for number in sorted(self.climbing, key=lambda n: (-self.climbers[n].rung, n)):
@@ -175,38 +199,64 @@ class Ladder:
             for fold in range(self.rungs[climber.rung].folds if self.wants(number) else 0):
                 # The first fold stops at each rung on its way, to leave a mark there.
                 epochs = self.rungs[len(climber.marks) if fold == 0 else climber.rung].epochs
-                result = climber.results.get(fold)
-                had = result is not None and (result.done or result.epochs >= epochs)
-                if not had and (number, fold) not in self.running:
-                    return Task(number, fold, epochs)
+                if self._open(task := Task(number, fold, epochs)):
+                    return task
         return None
 
     def _earned(self, host: Host) -> tuple[int, int] | None:
-        """ASHA: the best waiting candidate in the top third of its rung, highest rung first."""
+        """ASHA: the best waiting candidate in the top third of its rung, highest rung first.
+
+        A rung promotes no more than a third in all: otherwise those that merely came early would
+        add to the number.
+        """
         for rung in reversed(range(self.top)):
-            ranked = self.ranked[rung]
-            for mark in ranked[: len(ranked) // REDUCTION]:
+            third = len(self.ranked[rung]) // REDUCTION
+            for mark in self.ranked[rung][: third if self._promoted_from(rung) < third else 0]:
                 if self._contends(mark, rung) and host.affords(mark.number):
                     return mark.number, rung + 1
         return None
 
+    def _promoted_from(self, rung: int) -> int:
+        climbers = (self.climbers[number] for number in self.climbing)
+        under_way = sum(len(climber.marks) - 1 <= rung < climber.rung for climber in climbers)
+        return len(self.ranked[rung + 1]) + under_way
+
     def _finishing(self, host: Host) -> tuple[int, int] | None:
-        """With no more to propose: each rung's best goes on, and its second if it contends."""
+        """With no more to propose: each rung's best two go on if they contend, lowest rung first,
+        so that no folds are spent on a leader that a latecomer overtakes.
+        """
         lowest = min((len(self.climbers[n].marks) for n in self.climbing), default=self.top)
-        highest = max((self.climbers[n].rung for n in self.climbing), default=0)
-        for rung in reversed(range(self.top)):
-            ranked = self.ranked[rung]
-            if len(ranked) < REDUCTION and lowest <= rung:
-                continue  # too few to judge, and more are on their way
-            for mark in ranked[:2]:
-                if not self._contends(mark, rung):
-                    continue
-                if mark.number == self.leader and highest <= rung:
-                    # Once it has trained in full, the leader's other folds run side by side.
-                    return mark.number, self.top if self._full_length(rung) else rung + 1
-                if host.affords(mark.number):
+        for rung, ranked in enumerate(self.ranked[: self.top]):
+            awaited = lowest <= rung and (len(ranked) < REDUCTION or self._full_length(rung))
+            if awaited or not ranked:
+                continue
+            # The study's defaults may start slowly, and a winner should have had to beat them.
+            defaults = [] if self._full_length(rung) else self.climbers[0].marks[rung : rung + 1]
+            for mark in ranked[:_FINALISTS] + defaults:
+                needed = mark.number == self.leader
+                if self._contends(mark, rung) and (needed or host.affords(mark.number)):
                     return mark.number, rung + 1
+        return self._unclaimed()
+
+    def _unclaimed(self) -> tuple[int, int] | None:
+        """A candidate whose folds were all trained ahead of time is complete at no cost."""
+        folds = self.rungs[-1].folds
+        for mark in self.ranked[self._first_full]:
+            results = self.climbers[mark.number].results.values()
+            if self.state(mark.number) == "pruned" and sum(r.done for r in results) == folds > 1:
+                return mark.number, self.top
         return None
+
+    def _prospects(self) -> list[int]:
+        """Those that may yet need more folds, best first."""
+        climbing = [n for n in self.climbing if self._full_length(self.climbers[n].rung)]
+        waiting = [
+            mark.number
+            for rung in range(self._first_full, self.top)
+            for mark in self.ranked[rung][:_FINALISTS]
+            if self._contends(mark, rung)
+        ]
+        return sorted(climbing + waiting, key=lambda number: self.climbers[number].rank)
 
     def _last_resort(self) -> tuple[int, int] | None:
         leader = self.leader
@@ -215,7 +265,7 @@ class Ladder:
         return leader, self.top
 
     def _full_length(self, rung: int) -> bool:
-        return self.rungs[rung].epochs == self.rungs[-1].epochs
+        return rung >= self._first_full
 
     def _contends(self, mark: Mark, rung: int) -> bool:
         """Whether it waits at this rung, and is not clearly behind the leader on the same folds.
@@ -233,5 +283,7 @@ class Ladder:
     def _noise(self, merit: float, rung: int) -> float:
         """The standard error of a difference between two candidates, from the number of images."""
         images = self.validation_images * self.rungs[rung].folds
-        variance = merit * (1 - merit) if merit >= 0 else -merit  # a share, or a loss
-        return math.sqrt(max(variance, 1 / images) / images)
+        if merit < 0:  # a loss
+            return math.sqrt(max(-merit, 1 / images) / images)
+        share = (merit * images + 2) / (images + 4)  # Agresti and Coull: 50 of 50 is no certainty
+        return math.sqrt(share * (1 - share) / images)

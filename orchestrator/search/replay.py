@@ -38,12 +38,12 @@ class Replay:
         """The winner's number."""
         running: list[tuple[float, Task, Result | None]] = []
         while True:
-            while len(running) < slots and (task := self.ladder.next_task(self)) is not None:
+            while len(running) < slots and (task := self._next_task()) is not None:
                 result, seconds = train(task)
                 heapq.heappush(running, (self.elapsed + seconds, task, result))
                 self.work += seconds
                 self.tasks.append(task)
-            if not running:
+            if len(running) < slots and not self.ladder.busy:
                 return self.ladder.winner
             self.elapsed, task, result = heapq.heappop(running)
             if result is None:
@@ -51,3 +51,6 @@ class Replay:
                 self.ladder.release(task.number, task.fold)
             else:
                 self.ladder.record(task.number, task.fold, result)
+
+    def _next_task(self) -> Task | None:
+        return self.ladder.next_task(self) or self.ladder.task_ahead()

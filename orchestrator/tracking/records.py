@@ -61,7 +61,7 @@ def fold_record(history: History, number: int, fold: int, alive: bool) -> Record
         state = "complete" if settled else None
     else:
         settled = result is not None and result.epochs == effort.epochs[fold]
-        paused = settled and number not in ladder.climbing
+        paused = number not in ladder.climbing and (settled or not climber.failure)
         state = "complete" if result and result.done else "pruned" if paused else None
     return Record(
         name=f"#{number} {'refit' if fold == REFIT else f'fold {fold + 1}'}",
