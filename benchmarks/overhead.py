@@ -65,10 +65,19 @@ def checkpoints() -> None:
 
 def busy(candidates: int = 400, slots: int = 16) -> None:
     events = sweep(candidates, 9, slots, seconds=1.0)[0]
-    epochs = [e for e in events if e.kind == "epoch" and e.data["fold"] >= 0]
-    span = epochs[-1].time - epochs[0].time + epochs[0].data["seconds"]
-    share = sum(event.data["seconds"] for event in epochs) / span / slots
-    print(f"{slots} slots, {candidates} candidates, 1 s epochs: busy {share:.0%} of {span:.0f} s")
+    trained = [e for e in events if e.kind == "epoch" and e.data["fold"] >= 0]
+    ends, seconds = np.array([(e.time, e.data["seconds"]) for e in trained]).T
+    starts = np.sort(ends - seconds)
+    # Workers import torch one after another where there are fewer cores than slots.
+    at_once = [np.sum((ends - seconds <= start) & (start < ends)) for start in starts]
+    print(f"{slots} slots, {candidates} candidates, 1 s epochs, to the last trial's end:")
+    for name, since in (
+        ("the first trial", starts[0]),
+        ("when all slots are up", starts[np.argmax(at_once)]),
+    ):
+        span = ends[-1] - since
+        share = np.minimum(seconds, (ends - since).clip(0)).sum() / span / slots
+        print(f"  from {name}: busy {share:.0%} of {span:.0f} s")
 
 
 def start() -> None:

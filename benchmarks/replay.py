@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import rankdata, sem
 
-from orchestrator.search.ladder import Ladder, Result, Task
+from orchestrator.search.ladder import Ladder, Task
+from orchestrator.search.ranking import Result
 from orchestrator.search.replay import Replay
 from orchestrator.search.rungs import REDUCTION, make_rungs
 from orchestrator.search.sampler import Sampler

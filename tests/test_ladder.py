@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.search.ladder import Ladder, Result
+from orchestrator.search.ladder import Ladder
+from orchestrator.search.ranking import Result
 from orchestrator.search.replay import Replay
 from orchestrator.search.rungs import Rung, make_rungs
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from orchestrator.search.ladder import Ladder, Result
+from orchestrator.search.ladder import Ladder
+from orchestrator.search.ranking import Result
 from orchestrator.search.rungs import Rung
 from orchestrator.search.sampler import Sampler
 from orchestrator.study.resolving import resolve

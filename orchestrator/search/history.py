@@ -20,8 +20,9 @@ from dataclasses import dataclass, field
 from itertools import count, takewhile
 from typing import Any
 
-from orchestrator.search.ladder import Ladder, Result
+from orchestrator.search.ladder import Ladder
 from orchestrator.search.ledger import Event, Ledger
+from orchestrator.search.ranking import Result
 from orchestrator.search.summary import About, Best, CandidateSummary, Summary, SweepState
 from orchestrator.study.space import Params
 from trainables.jobs import REFIT

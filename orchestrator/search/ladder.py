@@ -1,14 +1,11 @@
 """ASHA across epochs and folds, as pure logic: results in, the next task out."""
 
-import bisect
 import math
-from dataclasses import dataclass, field
-from statistics import fmean
-from typing import Literal, NamedTuple, Protocol
+from itertools import islice
+from typing import NamedTuple, Protocol
 
+from orchestrator.search.ranking import Mark, Ranking
 from orchestrator.search.rungs import REDUCTION, Rung
-
-State = Literal["complete", "pruned", "diverged", "failed", "unfinished"]
 
 # A candidate is clearly behind when its paired deficit exceeds this many standard errors.
 BEHIND = 0.75
@@ -19,38 +16,6 @@ class Task(NamedTuple):
     number: int
     fold: int
     epochs: int
-
-
-class Result(NamedTuple):
-    """A fold's latest. Merit is its score on a scale where more is better."""
-
-    epochs: int
-    merit: float
-    loss: float
-    done: bool
-
-
-class Mark(NamedTuple):
-    """A candidate's place in one rung; marks sort best first."""
-
-    demerit: float
-    loss: float
-    number: int
-
-
-@dataclass
-class Climber:
-    number: int
-    rung: int = 0  # the highest that it has been promoted to
-    results: dict[int, Result] = field(default_factory=dict)
-    marks: list[Mark] = field(default_factory=list)  # one for each rung that it has completed
-    failure: Literal["diverged", "failed"] | None = None
-    former_marks: list[Mark] = field(default_factory=list)  # those it had when it failed
-
-    @property
-    def rank(self) -> tuple[int, Mark]:
-        """Sorts best first, by (rung, score)."""
-        return -len(self.marks), self.marks[-1] if self.marks else Mark(0, 0, self.number)
 
 
 class Host(Protocol):
@@ -65,85 +30,12 @@ class Host(Protocol):
         """Whether there is time for a promotion that a winner does not depend on."""
 
 
-class Ladder:
+class Ladder(Ranking):
     def __init__(self, rungs: list[Rung], validation_images: int) -> None:
-        self.rungs, self.top = rungs, len(rungs) - 1
+        super().__init__(rungs)
         self.validation_images = validation_images
-        self._first_full = [rung.epochs for rung in rungs].index(rungs[-1].epochs)
-        self.climbers: list[Climber] = []
-        self.ranked: list[list[Mark]] = [[] for _ in rungs]
-        self.climbing: set[int] = set()  # promoted to a rung that they have yet to complete
-        self.running: set[tuple[int, int]] = set()  # (number, fold)
         self.hurried = False  # time is short, so only the leader goes on
-
-    # What has happened
-
-    def add(self) -> None:
-        self.climbing.add(len(self.climbers))
-        self.climbers.append(Climber(len(self.climbers)))
-
-    def promote(self, number: int, rung: int) -> None:
-        self.climbers[number].rung = rung
-        self.climbing.add(number)
-        self._settle(self.climbers[number])
-
-    def record(self, number: int, fold: int, result: Result) -> None:
-        self.release(number, fold)
-        self.climbers[number].results[fold] = result
-        self._settle(self.climbers[number])
-
-    def fail(self, number: int, failure: Literal["diverged", "failed"]) -> None:
-        climber = self.climbers[number]
-        climber.failure = failure
-        for ranked, mark in zip(self.ranked, climber.marks, strict=False):
-            ranked.remove(mark)
-        climber.former_marks, climber.marks = climber.marks, []
-        self.climbing.discard(number)
-
-    def pardon(self, number: int) -> None:
-        """Let a failed candidate go on from where it was."""
-        climber = self.climbers[number]
-        climber.failure, climber.marks = None, climber.former_marks
-        for ranked, mark in zip(self.ranked, climber.marks, strict=False):
-            bisect.insort(ranked, mark)
-        self.promote(number, climber.rung)
-
-    def release(self, number: int, fold: int) -> None:
-        """The task ended without a result, and may be handed out again."""
-        self.running.discard((number, fold))
-
-    def _settle(self, climber: Climber) -> None:
-        while not climber.failure and len(climber.marks) <= climber.rung:
-            epochs, folds = self.rungs[len(climber.marks)]
-            results = [r for fold, r in climber.results.items() if fold < folds]
-            if sum(result.done or result.epochs >= epochs for result in results) < folds:
-                return
-            merit, loss = fmean(r.merit for r in results), fmean(r.loss for r in results)
-            mark = Mark(-round(merit, 12), loss, climber.number)  # rounded, so that ties are ties
-            bisect.insort(self.ranked[len(climber.marks)], mark)
-            climber.marks.append(mark)
-        self.climbing.discard(climber.number)
-
-    # Where things stand
-
-    def state(self, number: int) -> State:
-        climber = self.climbers[number]
-        if climber.failure:
-            return climber.failure
-        if number in self.climbing:
-            return "unfinished"
-        return "complete" if climber.rung == self.top else "pruned"
-
-    @property
-    def leader(self) -> int | None:
-        """The best by (rung, score), or before any score the oldest."""
-        best = next((ranked[0] for ranked in reversed(self.ranked) if ranked), None)
-        return best.number if best else min(self.climbing, default=None)
-
-    @property
-    def winner(self) -> int | None:
-        """The best of those that have completed all folds."""
-        return self.ranked[-1][0].number if self.ranked[-1] else None
+        self._first_full = [rung.epochs for rung in rungs].index(rungs[-1].epochs)
 
     def wants(self, number: int) -> bool:
         """Whether this candidate's tasks are worth carrying on with."""
@@ -154,8 +46,6 @@ class Ladder:
     @property
     def busy(self) -> bool:
         return any(self.wants(number) for number in self.climbing)
-
-    # What to do next
 
     def next_task(self, host: Host) -> Task | None:
         """None, while the ladder is not busy, means that the search is over."""
@@ -248,15 +138,14 @@ class Ladder:
         return None
 
     def _prospects(self) -> list[int]:
-        """Those that may yet need more folds, best first."""
-        climbing = [n for n in self.climbing if self._full_length(self.climbers[n].rung)]
-        waiting = [
-            mark.number
-            for rung in range(self._first_full, self.top)
-            for mark in self.ranked[rung][:_FINALISTS]
-            if self._contends(mark, rung)
-        ]
-        return sorted(climbing + waiting, key=lambda number: self.climbers[number].rank)
+        """Those that may yet need more folds, best first: the next in line at each fold rung."""
+        numbers = [n for n in self.climbing if self._full_length(self.climbers[n].rung)]
+        for rung in range(self._first_full, self.top):
+            ranked = self.ranked[rung]
+            in_reach = ranked[: max(len(ranked) // REDUCTION + 1, _FINALISTS)]
+            waiting = (mark.number for mark in in_reach if self._contends(mark, rung))
+            numbers += islice(waiting, _FINALISTS)
+        return sorted(numbers, key=lambda number: self.climbers[number].rank)
 
     def _last_resort(self) -> tuple[int, int] | None:
         leader = self.leader

@@ -4,7 +4,8 @@ import heapq
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from orchestrator.search.ladder import Ladder, Result, Task
+from orchestrator.search.ladder import Ladder, Task
+from orchestrator.search.ranking import Result
 
 # A task -> its result (None if it fails) and how long it takes.
 Trainer = Callable[[Task], tuple[Result | None, float]]

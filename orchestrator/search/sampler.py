@@ -10,7 +10,7 @@ import numpy as np
 import optuna
 from optuna import distributions
 
-from orchestrator.search.ladder import Climber
+from orchestrator.search.ranking import Climber
 from orchestrator.study.schema import Search
 from orchestrator.study.space import Choices, Dimension, Params, Space
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from orchestrator.search.ladder import State
+from orchestrator.search.ranking import State
 from orchestrator.search.rungs import Rung
 from orchestrator.study.schema import Study
 from trainables.metrics import merit
