@@ -87,9 +87,9 @@ def run(*studies: PathLike, observer: "Observer | None" = None, **options: Any) 
 
 def forecast(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> "Outlook":
     """What `run` would do and how long it would take on this machine. Writes no sweep."""
-    from orchestrator.run.outlook import look_ahead
+    from orchestrator.run.outlook import make_outlook
 
-    return look_ahead(_runner(studies, observer, options))
+    return make_outlook(_runner(studies, observer, options))
 
 
 def show(name: str) -> list[Summary]:

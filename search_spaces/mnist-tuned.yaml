@@ -1,4 +1,4 @@
-description: The classic sigmoid CNN on MNIST, at its published sizes, with a searched recipe
+description: The classic sigmoid CNN on MNIST, with its width, depth and recipe searched
 data:
   name: mnist
   test: official

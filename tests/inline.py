@@ -36,7 +36,7 @@ def run_slots(dispatcher, jobs=None, slots=1):
         for id in list(running)[:1]:
             job, link = running.pop(id), Recorder()
             wanted = dispatcher.report(id, [], 0)
-            ending = perform(job, link, 1) if wanted else Failure("lost", "called off")
+            ending = perform(job, link, 1) if wanted else Failure("called off", "")
             dispatcher.report(id, [*link.messages, ending], 0)
 
 

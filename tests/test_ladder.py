@@ -147,3 +147,21 @@ def test_the_search_does_not_wait_for_folds_that_prove_needless():
     assert any(task.number == 1 and task.fold for task in replay.tasks)
     assert replay.elapsed < 100
     assert not replay.ladder.wants(1)
+
+
+@pytest.mark.parametrize("hurry_at", [2, 10, 20])
+def test_a_weak_candidate_whose_folds_are_quick_never_wins(hurry_at):
+    ladder = Ladder(make_rungs(1, 5), 1000)
+    replay = Replay(ladder, 2)
+
+    def train(task):
+        seconds = 1 if task.number else 2 + task.fold * 5
+        return Result(1, [0.9, 0.5][task.number], 1, True), seconds
+
+    def next_task(host, own=ladder.next_task):
+        ladder.hurried |= replay.elapsed >= hurry_at
+        assert ladder.wants(0) or ladder.winner == 0 or replay.elapsed < 2
+        return own(host)
+
+    ladder.next_task = next_task
+    assert replay.run(train, slots=16) == 0

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from orchestrator import api
-from orchestrator.run import budget
+from orchestrator.run.deadline import Deadline
 from tests import inline
 from tests.records import check_records
 from tests.studies import write_arrays, write_model, write_photos, write_study
@@ -156,14 +156,14 @@ def test_stored_defaults_outlive_a_change_of_todays(run, jobs, monkeypatch):
 
 
 def test_evicted_checkpoints_are_retrained_to_the_same_result(run, workspace):
-    kept = run(write_study(), "--name", "kept")
-    evicted = run("tiny.yaml", "--set", "search.checkpoint_gb=0.00005")
+    kept = run(write_study(search={"candidates": 7}), "--name", "kept")
+    evicted = run("tiny.yaml", "--set", "search.checkpoint_gb=0.0001")
     assert board(evicted) == board(kept)
     sizes = [
         sum(file.stat().st_size for file in workspace.folder(name).path.glob("checkpoints/*"))
         for name in ("tiny", "kept")
     ]
-    assert 0 < sizes[0] <= 50_000 < sizes[1]
+    assert 0 < sizes[0] <= 100_000 < sizes[1]
 
 
 def test_without_ranges_or_early_stopping_everything_trains_in_full(run):
@@ -247,7 +247,7 @@ def test_a_deadline_that_cannot_be_met_is_announced_and_still_gives_a_winner(run
 
 
 def test_time_alone_can_limit_a_search(run, jobs, monkeypatch):
-    monkeypatch.setattr(budget.Deadline, "left", property(lambda self: 99.0 - 3 * len(jobs)))
+    monkeypatch.setattr(Deadline, "left", property(lambda self: 99.0 - 3 * len(jobs)))
     sweep = run(write_study(search={"candidates": None}), "--time", "1h")
     assert 8 < len(sweep["candidates"]) < 33
     assert sweep["state"] == "finished"

@@ -10,7 +10,7 @@ from trainables import metrics
 from trainables.calibration import calibrate
 from trainables.data.splits import Split, groups_of
 from trainables.evidence import Evidence
-from trainables.jobs import Conclusion, Winner
+from trainables.jobs import Concluded, Conclusion
 from trainables.learner import DivergedError, Learner
 from trainables.pictures import first_kernels, gather_pictures
 from trainables.predictor import Card, Predictor, latency_ms
@@ -18,7 +18,7 @@ from trainables.predictor import Card, Predictor, latency_ms
 TRAIN_SAMPLE = 10_000  # training images that are scored, for the per-class training metrics
 
 
-def conclude(job: Conclusion, learner: Learner) -> Winner:
+def conclude(job: Conclusion, learner: Learner) -> Concluded:
     learner.fit()
     dataset, model = learner.dataset, learner.classifier()
     calibration = calibrate(job.validation_logits, dataset.labels[job.validation_rows])
@@ -66,4 +66,4 @@ def conclude(job: Conclusion, learner: Learner) -> Winner:
         scores = metrics.score_all(dataset.labels[test], evidence.test_probabilities)
     image = torch.tensor(dataset.images[train[:1]], device=model.mean.device)
     with torch.no_grad():
-        return Winner(scores, latency_ms(lambda: model(image).cpu()), learner.device.name, files)
+        return Concluded(scores, latency_ms(lambda: model(image).cpu()), learner.device.name, files)

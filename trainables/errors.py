@@ -7,9 +7,13 @@ from collections.abc import Iterable, Sequence
 class SweepError(Exception):
     """Something stopped the work, and the message says what."""
 
+    exit_status = 1
+
 
 class InputError(SweepError):
     """A study, a data set or an argument is wrong."""
+
+    exit_status = 2
 
 
 class UnavailableError(SweepError):

@@ -93,7 +93,7 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class Winner:
+class Concluded:
     test: dict[str, float] | None
     latency_ms: float
     device: str
@@ -102,12 +102,12 @@ class Winner:
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal["diverged", "failed", "out of memory", "lost", "disk full"]
+    kind: Literal["diverged", "failed", "out of memory", "lost", "called off", "disk full"]
     reason: str
     traceback: str = ""
 
 
-Ending = Outcome | Pace | Winner | Failure
+Ending = Outcome | Pace | Concluded | Failure
 Message = Epoch | Snapshot | Ending
 
 

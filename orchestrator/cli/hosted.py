@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from orchestrator.cli.main import main
-from trainables.errors import InputError, SweepError
+from trainables.errors import SweepError
 
 
 def workspace_of(owner: str) -> str:
@@ -32,7 +32,7 @@ def _run_order() -> int:
         results = api.run(*order.pop("studies"), address="auto", **order)
     except SweepError as error:
         print(f"Error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return error.exit_status
     except KeyboardInterrupt as interruption:
         print("Interrupted. Submit it again to resume.", file=sys.stderr)
         return getattr(interruption, "exit_status", 130)

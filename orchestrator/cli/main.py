@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from trainables.errors import InputError, SweepError
+from trainables.errors import SweepError
 
 _COMMANDS = Path(__file__).with_name("commands")
 
@@ -26,7 +26,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except SweepError as error:
             click.echo(f"Error: {error}", err=True)
-            sys.exit(2 if isinstance(error, InputError) else 1)
+            sys.exit(error.exit_status)
         except KeyboardInterrupt as interruption:
             sys.exit(getattr(interruption, "exit_status", 130))
 

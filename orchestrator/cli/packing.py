@@ -17,9 +17,10 @@ from orchestrator.study.files import (
 )
 from orchestrator.study.merging import anchored
 from orchestrator.study.resolving import within
-from orchestrator.study.schema import StudyFile
+from orchestrator.study.schema import StudyFile, study_of
 from trainables import cache
 from trainables.errors import InputError
+from trainables.models.custom import code_files, is_custom
 
 ORDER_FILE = "order.json"
 
@@ -78,10 +79,8 @@ class _Packer:
         return layer
 
     def _model(self, name: str, beside: Path) -> str:
-        if ".py:" not in name:
+        if not is_custom(name):
             return name
-        from trainables.models.custom import code_files
-
         path, function = anchored({"model": name}, beside)["model"]["name"].rsplit(":", 1)
         file, place = Path(path), Path(f"model-{cache.key(path)}")
         if not file.is_file():
@@ -96,7 +95,7 @@ class _Packer:
         """One that is no file here may still be a finished sweep on the head."""
         is_file, file = parent.endswith((".yaml", ".yml")), None
         with suppress(InputError):
-            file = find_study(parent if is_file else parent.partition("/")[0], beside)
+            file = find_study(parent if is_file else study_of(parent), beside)
         if file is None or file in shipped_studies().values():
             return parent
         name = self.study(file)

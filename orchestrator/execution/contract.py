@@ -12,6 +12,7 @@ class Slot:
     device: str  # equal for slots that share a GPU, or a machine's cores
     neighbours: int  # how many slots share it, this one included
     gpu: bool = False
+    lent: bool = False  # by a cluster, which takes it back when it is idle
 
 
 @dataclass(frozen=True)

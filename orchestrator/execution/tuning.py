@@ -1,6 +1,7 @@
 """The Tune adapter: one Tune trial per job, on workers that are reused."""
 
 import logging
+import math
 import os
 import time
 import warnings
@@ -159,7 +160,8 @@ class _Switchboard(tune.Callback):
                 worker.call_off.remote()
             return
         neighbours = cluster.neighbours(parcel.device, self.blanks.wanted)
-        slot = Slot(trial.trial_id, parcel.device, neighbours, gpu=bool(cluster.layout.per_gpu))
+        gpu, lent = bool(cluster.layout.per_gpu), math.isfinite(self.appetite.idle_seconds)
+        slot = Slot(trial.trial_id, parcel.device, neighbours, gpu, lent)
         if not seat.dismissed and (assignment := self.dispatcher.assign(slot)) is not None:
             seat.working, seat.limit = True, self.hang_seconds * 4**assignment.retries
             threads = cluster.threads(assignment.last)

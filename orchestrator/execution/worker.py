@@ -103,7 +103,7 @@ class SlotWorker(tune.Trainable):
 
             ending = _stock(job, line, depot) or perform(job, line, threads)
         except CalledOff:
-            ending = Failure("lost", "called off")
+            ending = Failure("called off", "no longer needed")
         except BaseException as error:
             ending = Failure("failed", f"the slot broke: {error}", traceback.format_exc())
         line.send(ending)

@@ -9,7 +9,7 @@ from orchestrator.report.document import Figure, Section, StudyFile, Table, assi
 from orchestrator.report.figures.canvas import render
 from orchestrator.report.folder import ReportFolder
 from orchestrator.report.formats import csv, html, latex, markdown
-from orchestrator.report.results import Results, Sweep, Winner
+from orchestrator.report.results import ReportedSweep, Results, Winner
 from orchestrator.report.sections import (
     classes,
     comparison,
@@ -23,7 +23,7 @@ from orchestrator.report.sections import (
     training,
     validation,
 )
-from orchestrator.report.threshold import check_max_leakage
+from orchestrator.report.stats.threshold import check_max_leakage
 from orchestrator.search.workspace import Workspace
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.reader import find_sweeps
@@ -66,7 +66,7 @@ def compose(results: Results) -> Section:
     return document
 
 
-def _sweep_section(sweep: Sweep, results: Results) -> Section:
+def _sweep_section(sweep: ReportedSweep, results: Results) -> Section:
     parts = [search.section(sweep)]
     if isinstance(sweep, Winner):
         parts += [module.section(sweep, results) for module in PER_WINNER]

@@ -70,5 +70,5 @@ def budget(summary: Summary, rung: int) -> str:
     return str(at) if summary.study.has_epochs else plural(at.folds, "fold")
 
 
-def listed(words: Sequence[str]) -> str:
+def joined(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from trainables.errors import InputError
+from trainables.errors import InputError, examples
 
 MANIFEST = ".sweep-report"  # a line per file that a report wrote: its SHA-256 and its path
 _LINE = re.compile(r"^(\w{64})  ((?:(?:tables|figures|studies)/)?[\w-]+\.\w+)$", re.MULTILINE)
@@ -53,7 +53,7 @@ class ReportFolder:
         if taken := [n for n in names if (self.path / n).exists() or (self.path / n).is_symlink()]:
             raise InputError(
                 f"--out: the report would overwrite files in {self.path} that it did not write, or "
-                f"that were edited since: {', '.join(taken[:5])}{', …' if taken[5:] else ''}. "
+                f"that were edited since: {examples(taken)}. "
                 "Move them, or name another folder."
             )
 

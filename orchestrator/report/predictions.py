@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orchestrator.report import threshold
+from orchestrator.report.stats import threshold
 from orchestrator.report.stats.groups import count_groups
 from trainables import metrics
 

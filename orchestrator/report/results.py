@@ -34,7 +34,7 @@ class Source(Protocol):
 
 
 @dataclass(eq=False)
-class Sweep:
+class ReportedSweep:
     name: str  # with its owner's, where two people's sweeps are named alike
     source: Source
 
@@ -66,7 +66,7 @@ class Sweep:
 
 
 @dataclass(eq=False)
-class Winner(Sweep):
+class Winner(ReportedSweep):
     """A sweep whose winner has reached MLflow."""
 
     best: Best
@@ -152,20 +152,20 @@ class Results:
         self.sweeps = [_sweep(source, uses[source.summary.name] > 1) for source in sources]
         self.winners = [each for each in self.sweeps if isinstance(each, Winner)]
         tested = [each for each in self.winners if each.best.test]
-        groups = grouped(tested, lambda each: each.summary.data.test_fingerprint)
+        groups = gathered(tested, lambda each: each.summary.data.test_fingerprint)
         names = told_apart([group[0].summary.data.name for group in groups], "test set")
         self.contests = [Contest(*pair) for pair in zip(names, groups, strict=True)]
 
 
-def _sweep(source: Source, ambiguous: bool) -> Sweep:
+def _sweep(source: Source, ambiguous: bool) -> ReportedSweep:
     summary = source.summary
     name = f"{summary.owner}/{summary.name}" if ambiguous else summary.name
     if summary.best is None or summary.best.model_uri is None:
-        return Sweep(name, source)
+        return ReportedSweep(name, source)
     return Winner(name, source, summary.best)
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+def gathered(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

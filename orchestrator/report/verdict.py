@@ -3,7 +3,7 @@
 from itertools import combinations
 from typing import NamedTuple
 
-from orchestrator.report.cells import interval_text, listed, metric_name, p_text
+from orchestrator.report.cells import interval_text, joined, metric_name, p_text
 from orchestrator.report.results import Contest, Winner
 from orchestrator.report.stats.inference import ALPHA, across_folds_p, holm, paired_p
 from orchestrator.wording import plural, score_text
@@ -42,9 +42,9 @@ def contest_verdict(contest: Contest, pairs: list[Pair]) -> str:
     beaten = [each.name for each in others if each not in tied]
     return (
         f"{leader.name} ranks first, with {score}, but is statistically tied with "
-        f"{listed([each.name for each in tied])}: these images cannot tell them apart. "
+        f"{joined([each.name for each in tied])}: these images cannot tell them apart. "
         + _smallest([leader, *tied])
-        + (f" {leader.name} is significantly better than {listed(beaten)}." if beaten else "")
+        + (f" {leader.name} is significantly better than {joined(beaten)}." if beaten else "")
     )
 
 

@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 
 from orchestrator.execution.contract import Assignment, Slot
-from orchestrator.run.budget import Deadline
+from orchestrator.run.deadline import Deadline
 from orchestrator.run.driver import Driver, Ticket
 from orchestrator.run.forecast import Work, combine, forecast_text, overrun_text
 from orchestrator.run.interrupts import Interrupts, StopRequested
@@ -28,8 +28,9 @@ class SweepDispatcher:
 
     def assign(self, slot: Slot) -> Assignment | None:
         beside = [self.tickets[id] for id, device in self.devices.items() if device == slot.device]
-        # On a GPU, work that proves needless would have slowed the trials beside it.
-        ticket = self.held or self._next_ticket() or self._ticket_ahead(slot.gpu and bool(beside))
+        # Work that proves needless would have slowed a GPU's other trials, or held on to a node.
+        costly = slot.lent or (slot.gpu and bool(beside))
+        ticket = self.held or self._next_ticket() or self._ticket_ahead(leader_only=costly)
         if ticket is None:
             return None
         driver, key = ticket.driver, (ticket.number or 0, ticket.fold)
@@ -114,6 +115,8 @@ class SweepDispatcher:
         return next(filter(None, tickets), None)
 
     def _ticket_ahead(self, leader_only: bool) -> Ticket | None:
+        if any(driver.crowding for driver in self.drivers):
+            return None  # a trial that needs the memory would have to wait for it
         tickets = (driver.ticket_ahead(leader_only) for driver in self._open())
         return next(filter(None, tickets), None)
 

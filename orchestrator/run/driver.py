@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.run.budget import Deadline
-from orchestrator.run.forecast import Forecast, make_probe
+from orchestrator.run.deadline import Deadline
+from orchestrator.run.forecast import Forecast
 from orchestrator.run.preparing import Prepared
+from orchestrator.run.probing import make_probe
 from orchestrator.run.sizing import size_filter
 from orchestrator.search.checkpoints import Checkpoints
 from orchestrator.search.history import History
@@ -115,8 +116,7 @@ class Driver:
         return None if self.ladder.busy else self._conclude()
 
     def ticket_ahead(self, leader_only: bool) -> Ticket | None:
-        """None once memory has run short, as a trial that needs room would wait for this one."""
-        if self.crowding or (task := self.ladder.task_ahead(leader_only)) is None:
+        if (task := self.ladder.task_ahead(leader_only)) is None:
             return None
         return Ticket(self, self._trial(*task), task.number, task.fold)
 
@@ -154,13 +154,12 @@ class Driver:
 
     def receive(self, ticket: Ticket, message: jobs.Message) -> None:
         number, fold = ticket.number, ticket.fold
-        if (
-            isinstance(message, jobs.Failure) and message.kind == "disk full"
-        ):  # no candidate's fault
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), message.reason)
+        failure = message if isinstance(message, jobs.Failure) else None
+        if failure and failure.kind == "disk full":  # no candidate's fault
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), failure.reason)
         if number is None:  # if the probe failed, the first trial will too, and say why
             self.forecast.probed = message if isinstance(message, jobs.Pace) else None
-        elif not self.wants(ticket):
+        elif (failure and failure.kind == "called off") or not self._keeps(ticket, number):
             if isinstance(message, jobs.Ending):
                 self.ladder.release(number, fold)
         elif isinstance(message, jobs.Epoch):
@@ -169,11 +168,16 @@ class Driver:
             self.checkpoints.save(number, fold, message.checkpoint)
         elif isinstance(message, jobs.Outcome):
             self._result(number, fold, message)
-        elif isinstance(message, jobs.Winner):
+        elif isinstance(message, jobs.Concluded):
             assert isinstance(ticket.job, jobs.Conclusion)
             self._win(number, message, len(ticket.job.trial.train))
-        elif isinstance(message, jobs.Failure):
-            self._failure(number, fold, message, ticket.neighbours)
+        elif failure:
+            self._failure(number, fold, failure, ticket.neighbours)
+
+    def _keeps(self, ticket: Ticket, number: int) -> bool:
+        """Work that was done before a call-off arrived still counts, while the search is open."""
+        closing = self.history.ended is not None or self.concluding or self.ladder.hurried
+        return self.wants(ticket) or not (closing or self.ladder.climbers[number].failure)
 
     def _epoch(self, number: int, fold: int, epoch: jobs.Epoch, shared: bool) -> None:
         if epoch.number > self.history.efforts[number].epochs[fold]:  # not a repeat after a loss
@@ -191,7 +195,7 @@ class Driver:
         if outcome.checkpoint is None:
             self.checkpoints.drop(number, fold)
 
-    def _win(self, number: int, winner: jobs.Winner, training_images: int) -> None:
+    def _win(self, number: int, winner: jobs.Concluded, training_images: int) -> None:
         folder, former = self.prepared.folder, self.history.won
         study = self.prepared.study.document(self.history.params[number])
         epochs = [event.data for event in self.ledger.epochs_of(number)]

@@ -1,19 +1,14 @@
 """How long a sweep has left, from the pace of its candidates."""
 
 import math
-from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
 from statistics import fmean
 
-from orchestrator.run.preparing import Prepared
 from orchestrator.search.history import History
 from orchestrator.search.rungs import REDUCTION, Rung
-from orchestrator.search.sampler import Sampler
-from orchestrator.study.space import Params
 from orchestrator.wording import duration
-from trainables.jobs import REFIT, Pace, Probe
+from trainables.jobs import REFIT, Pace
 
-_PROBED = 4  # candidates
 _TRIAL_SECONDS = 0.05  # to hand a trial out and build its model
 _EVIDENCE_SECONDS = 3.0
 _RECORD_BYTES = 4e6  # of the ledger, the evidence and MLflow's database
@@ -30,18 +25,9 @@ def overrun_text(seconds: float) -> str:
     )
 
 
-def make_probe(prepared: Prepared, accepts: Callable[[Params], bool]) -> Probe:
-    """The first candidate, and a few random ones."""
-    search = prepared.study.search.model_copy(update={"sampler": "random"})
-    sampler = Sampler(prepared.study.space, search, accepts)
-    drawn: list[Params] = []
-    while len(drawn) < _PROBED and (params := sampler.propose(drawn, [])) is not None:
-        drawn.append(params)
-    return Probe(tuple(prepared.trial(params, 0, 1) for params in drawn or [{}]))
-
-
 def expected_at(rungs: list[Rung], candidates: int) -> list[float]:
     """How many candidates reach each rung."""
+    # The finish takes two from each rung, often the defaults too, and later those that contend.
     finalists = [2.5 if rung.folds == 1 else 1.5 for rung in rungs]
     return [
         min(max(candidates / REDUCTION**rung, least), candidates)

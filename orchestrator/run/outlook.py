@@ -8,15 +8,9 @@ from unittest import mock
 
 from orchestrator.execution.cluster import plan_slots
 from orchestrator.run.budget import candidate_budget, is_spent
-from orchestrator.run.forecast import (
-    Forecast,
-    Work,
-    combine,
-    forecast_text,
-    make_probe,
-    overrun_text,
-)
+from orchestrator.run.forecast import Forecast, Work, combine, forecast_text, overrun_text
 from orchestrator.run.preparing import Prepared
+from orchestrator.run.probing import make_probe
 from orchestrator.run.runner import Runner, introduce
 from orchestrator.run.sizing import size_filter
 from orchestrator.search.history import History
@@ -63,7 +57,7 @@ class Outlook:
         return "\n".join(lines)
 
 
-def look_ahead(runner: Runner) -> Outlook:
+def make_outlook(runner: Runner) -> Outlook:
     from trainables.perform import perform
 
     order = runner.order

@@ -8,6 +8,7 @@ from orchestrator.search.history import History
 from orchestrator.study.loading import Sweep
 from orchestrator.study.merging import SECTIONS
 from orchestrator.study.schema import Study
+from trainables.models.custom import is_custom
 
 # Budgets may change, and files are compared by their content, wherever they lie.
 _FREE = ("search.candidates", "search.checkpoint_gb", "data.path")
@@ -46,6 +47,6 @@ def changes(stored: History, sweep: Sweep, fingerprint: str, code: str | None) -
 
 def _comparable(study: Study) -> dict[str, Any]:
     values = flatten(study)
-    if ".py:" in values["model.name"]:
+    if is_custom(values["model.name"]):
         values["model.name"] = Path(values["model.name"]).name
     return values

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from orchestrator.execution.cluster import Cluster, open_cluster, run_slots
-from orchestrator.run.budget import Deadline, candidate_budget, is_spent
+from orchestrator.run.budget import candidate_budget, is_spent
+from orchestrator.run.deadline import Deadline
 from orchestrator.run.dispatching import SweepDispatcher, most_trials
 from orchestrator.run.driver import Driver
 from orchestrator.run.environment import describe_environment

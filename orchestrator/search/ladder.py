@@ -1,10 +1,12 @@
 """ASHA across epochs and folds, as pure logic: results in, the next task out."""
 
+import bisect
 import math
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple, Protocol
 
-from orchestrator.search.ranking import Mark, Ranking
+from orchestrator.search.ranking import Ranking
 from orchestrator.search.rungs import REDUCTION, Rung
 
 # A candidate is clearly behind when its paired deficit exceeds this many standard errors.
@@ -40,7 +42,7 @@ class Ladder(Ranking):
     def wants(self, number: int) -> bool:
         """Whether this candidate's tasks are worth carrying on with."""
         if self.hurried:
-            return number in self.climbing and number == self.leader
+            return number == self.leader
         return number in self.climbing or number in self._prospects()
 
     @property
@@ -70,7 +72,7 @@ class Ladder(Ranking):
         epochs, folds = self.rungs[-1]
         for number in self._prospects() if self.busy and not self.hurried else ():
             for fold in range(1, folds if number == self.leader or not leader_only else 0):
-                if self._open(task := Task(number, fold, epochs)):
+                if self._untrained(task := Task(number, fold, epochs)):
                     return self._hand_out(task)
         return None
 
@@ -78,9 +80,8 @@ class Ladder(Ranking):
         self.running.add((task.number, task.fold))
         return task
 
-    def _open(self, task: Task) -> bool:
-        result = self.climbers[task.number].results.get(task.fold)
-        had = result is not None and (result.done or result.epochs >= task.epochs)
+    def _untrained(self, task: Task) -> bool:
+        had = self.climbers[task.number].has_trained(task.fold, task.epochs)
         return not had and (task.number, task.fold) not in self.running
 
     def _owed(self) -> Task | None:
@@ -89,7 +90,7 @@ class Ladder(Ranking):
             for fold in range(self.rungs[climber.rung].folds if self.wants(number) else 0):
                 # The first fold stops at each rung on its way, to leave a mark there.
                 epochs = self.rungs[len(climber.marks) if fold == 0 else climber.rung].epochs
-                if self._open(task := Task(number, fold, epochs)):
+                if self._untrained(task := Task(number, fold, epochs)):
                     return task
         return None
 
@@ -101,9 +102,9 @@ class Ladder(Ranking):
         """
         for rung in reversed(range(self.top)):
             third = len(self.ranked[rung]) // REDUCTION
-            for mark in self.ranked[rung][: third if self._promoted_from(rung) < third else 0]:
-                if self._contends(mark, rung) and host.affords(mark.number):
-                    return mark.number, rung + 1
+            for number in self._contenders(rung, third if self._promoted_from(rung) < third else 0):
+                if host.affords(number):
+                    return number, rung + 1
         return None
 
     def _promoted_from(self, rung: int) -> int:
@@ -120,13 +121,15 @@ class Ladder(Ranking):
             awaited = lowest <= rung and (len(ranked) < REDUCTION or self._full_length(rung))
             if awaited or not ranked:
                 continue
+            finalists = list(self._contenders(rung, _FINALISTS))
             # The study's defaults may start slowly, and a winner should have had to beat them.
-            defaults = [] if self._full_length(rung) else self.climbers[0].marks[rung : rung + 1]
-            for mark in ranked[:_FINALISTS] + defaults:
-                needed = mark.number == self.leader
-                if self._contends(mark, rung) and (needed or host.affords(mark.number)):
-                    return mark.number, rung + 1
-        return self._unclaimed()
+            if self.state(0) == "pruned" and self.climbers[0].rung == rung < self._first_full:
+                finalists.append(0)
+            for number in finalists:
+                if number == self.leader or host.affords(number):
+                    return number, rung + 1
+        # Any sooner, a weak candidate with quick folds would become the leader.
+        return None if self.climbing else self._unclaimed()
 
     def _unclaimed(self) -> tuple[int, int] | None:
         """A candidate whose folds were all trained ahead of time is complete at no cost."""
@@ -141,10 +144,8 @@ class Ladder(Ranking):
         """Those that may yet need more folds, best first: the next in line at each fold rung."""
         numbers = [n for n in self.climbing if self._full_length(self.climbers[n].rung)]
         for rung in range(self._first_full, self.top):
-            ranked = self.ranked[rung]
-            in_reach = ranked[: max(len(ranked) // REDUCTION + 1, _FINALISTS)]
-            waiting = (mark.number for mark in in_reach if self._contends(mark, rung))
-            numbers += islice(waiting, _FINALISTS)
+            in_reach = max(len(self.ranked[rung]) // REDUCTION + 1, _FINALISTS)
+            numbers += islice(self._contenders(rung, in_reach), _FINALISTS)
         return sorted(numbers, key=lambda number: self.climbers[number].rank)
 
     def _last_resort(self) -> tuple[int, int] | None:
@@ -156,21 +157,24 @@ class Ladder(Ranking):
     def _full_length(self, rung: int) -> bool:
         return rung >= self._first_full
 
-    def _contends(self, mark: Mark, rung: int) -> bool:
-        """Whether it waits at this rung, and is not clearly behind the leader on the same folds.
+    def _contenders(self, rung: int, among: int) -> Iterator[int]:
+        """Those of a rung's best that wait there, and are not clearly behind the leader.
 
-        Curves cross, so that is judged only at full length.
+        Curves cross, so that is judged only at full length, and always on the same folds.
         """
-        if self.climbers[mark.number].rung != rung:
-            return False
-        if not self._full_length(rung):
-            return True
-        assert self.leader is not None
-        ahead = self.climbers[self.leader].marks[rung]
-        return mark.demerit - ahead.demerit <= BEHIND * self._noise(-ahead.demerit, rung)
+        ranked = self.ranked[rung]
+        if ranked and self._full_length(rung):
+            assert self.leader is not None
+            demerit = self.climbers[self.leader].marks[rung].demerit
+            worst = demerit + BEHIND * self._noise(-demerit, rung)
+            among = min(among, bisect.bisect(ranked, worst, key=lambda mark: mark.demerit))
+        return (mark.number for mark in ranked[:among] if self.climbers[mark.number].rung == rung)
 
     def _noise(self, merit: float, rung: int) -> float:
-        """The standard error of a difference between two candidates, from the number of images."""
+        """A score's standard error, from the number of images.
+
+        It also stands for that of a difference, as two candidates make mostly the same mistakes.
+        """
         images = self.validation_images * self.rungs[rung].folds
         if merit < 0:  # a loss
             return math.sqrt(max(-merit, 1 / images) / images)

@@ -36,6 +36,10 @@ class Climber:
     failure: Literal["diverged", "failed"] | None = None
     former_marks: list[Mark] = field(default_factory=list)  # those it had when it failed
 
+    def has_trained(self, fold: int, epochs: int) -> bool:
+        result = self.results.get(fold)
+        return result is not None and (result.done or result.epochs >= epochs)
+
     @property
     def rank(self) -> tuple[int, Mark]:
         """Sorts best first, by (rung, score)."""
@@ -87,9 +91,9 @@ class Ranking:
     def _settle(self, climber: Climber) -> None:
         while not climber.failure and len(climber.marks) <= climber.rung:
             epochs, folds = self.rungs[len(climber.marks)]
-            results = [r for fold, r in climber.results.items() if fold < folds]
-            if sum(result.done or result.epochs >= epochs for result in results) < folds:
+            if not all(climber.has_trained(fold, epochs) for fold in range(folds)):
                 return
+            results = [climber.results[fold] for fold in range(folds)]
             merit, loss = fmean(r.merit for r in results), fmean(r.loss for r in results)
             mark = Mark(-round(merit, 12), loss, climber.number)  # rounded, so that ties are ties
             bisect.insort(self.ranked[len(climber.marks)], mark)

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from orchestrator.search.history import History
 from orchestrator.search.ledger import Ledger
+from orchestrator.study.schema import study_of
 from trainables.errors import InputError, suggestion
 
 _VARIANT = "%2F"  # stands for the slash in a folder's name
@@ -130,7 +131,7 @@ class Workspace:
     def find(self, name: str) -> list[SweepFolder]:
         """The sweep of that name, or all variants of that study."""
         folders = self.folders()
-        found = [each for each in folders if name in (each.name, each.name.partition("/")[0])]
+        found = [each for each in folders if name in (each.name, study_of(each.name))]
         if not found:
             hint = suggestion(name, [each.name for each in folders]) or "It has no sweeps yet."
             raise InputError(f"the workspace {self.root} has no sweep '{name}'. {hint}")

@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.study.files import Document, parse_yaml
 from orchestrator.study.resolving import within
 from trainables.errors import InputError
+from trainables.models.custom import is_custom
 
 SECTIONS = ("data", "model", "train", "search")
 _SPLIT_KEYS = ("test", "folds", "validation", "limit", "seed")
@@ -20,7 +21,7 @@ def anchored(layer: Document, folder: Path) -> Document:
         layer["model"] = {"name": layer["model"]}
     if isinstance(path := layer.get("data", {}).get("path"), str | int):
         layer["data"]["path"] = _absolute(str(path), folder)
-    if isinstance(name := layer.get("model", {}).get("name"), str) and ".py:" in name:
+    if isinstance(name := layer.get("model", {}).get("name"), str) and is_custom(name):
         file, function = name.rsplit(":", 1)
         layer["model"]["name"] = f"{_absolute(file, folder)}:{function}"
     return layer

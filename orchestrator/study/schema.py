@@ -136,3 +136,8 @@ class Study(Settings):
         if not self.has_epochs:
             del document["train"]
         return document
+
+
+def study_of(sweep: str) -> str:
+    """A sweep is named `study` or `study/variant`."""
+    return sweep.partition("/")[0]

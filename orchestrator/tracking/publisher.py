@@ -20,6 +20,7 @@ from orchestrator.search.history import History
 from orchestrator.search.ledger import Event
 from orchestrator.search.workspace import SweepFolder
 from orchestrator.study.files import dump_yaml
+from orchestrator.study.schema import study_of
 from orchestrator.tracking import records, store
 from orchestrator.tracking.location import Location, Receipt
 from orchestrator.tracking.winner import log_winner
@@ -36,7 +37,7 @@ class Publisher:
         self.client, self.location, self.folder = client, location, folder
         with closing(folder.ledger()) as ledger:
             self.history = History(next(ledger.events(limit=1)))
-            self.experiment = self._experiment(self.history.about.name.partition("/")[0])
+            self.experiment = self._experiment(study_of(self.history.about.name))
             runs = list(store.search(client, [self.experiment], self._identity))
             self.runs = {run.data.tags[store.KEY]: run.info.run_id for run in runs}
             self.statuses = {run.data.tags[store.KEY]: run.info.status for run in runs}
@@ -66,7 +67,7 @@ class Publisher:
 
         caught_up = len(events) < _EVENTS
         alive = (alive or not caught_up) and self.history.ended is None
-        keys = {*touched, *self._open(lambda number: not alive or number in touched)}
+        keys = {*touched, *self._unsettled(lambda number: not alive or number in touched)}
         for key in sorted(keys, key=lambda key: [int(part) for part in key.split("/")]):
             began = touched.get(key, self.history.last).time
             self._write(key, self._record(key, alive), began, points[key])
@@ -105,14 +106,14 @@ class Publisher:
             self.client.restore_experiment(found.experiment_id)
         return found.experiment_id
 
-    def _open(self, concerned: Callable[[str], bool]) -> list[str]:
-        """Runs left running, of candidates that the events read so far know."""
+    def _unsettled(self, concerned: Callable[[str], bool]) -> list[str]:
+        """Runs left running or interrupted, of candidates that the events read so far know."""
         known = len(self.history.params)
         return [
             key
             for key, status in self.statuses.items()
             if key != SWEEP
-            and status == "RUNNING"
+            and status in ("RUNNING", "KILLED")
             and int(number := key.partition("/")[0]) < known
             and concerned(number)
         ]

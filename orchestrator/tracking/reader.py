@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from orchestrator.search.summary import Summary
 from orchestrator.search.workspace import owner
+from orchestrator.study.schema import study_of
 from orchestrator.tracking import store
 from orchestrator.tracking.location import Location
 from trainables.errors import InputError, SweepError, suggestion
@@ -146,7 +147,7 @@ def _own(location: Location, sweeps: list[PublishedSweep]) -> list[PublishedSwee
 
 def _named(location: Location, sweeps: list[PublishedSweep], name: str) -> list[PublishedSweep]:
     def spellings(sweep: PublishedSweep) -> tuple[str, str]:
-        return sweep.name, sweep.name.partition("/")[0]
+        return sweep.name, study_of(sweep.name)
 
     matches = [sweep for sweep in sweeps if name in spellings(sweep)]
     qualified = [s for s in sweeps if name in [f"{s.owner}/{each}" for each in spellings(s)]]

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from orchestrator.search.workspace import SweepFolder
+from orchestrator.study.schema import study_of
 from orchestrator.tracking import store
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.publisher import Publisher
@@ -28,7 +29,7 @@ def unpublish(location: Location, name: str, sweep_id: str) -> None:
         return
     with store.explained(location):
         client = store.connect(location)
-        experiment = client.get_experiment_by_name(name.partition("/")[0])
+        experiment = client.get_experiment_by_name(study_of(name))
         experiments = [experiment.experiment_id] if experiment else []
         for run in list(store.search(client, experiments, {store.SWEEP_ID: sweep_id})):
             client.delete_run(run.info.run_id)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from orchestrator.report.threshold import choose_threshold, coverage_and_leakage
+from orchestrator.report.stats.threshold import choose_threshold, coverage_and_leakage
 from orchestrator.search.workspace import write_whole
 from orchestrator.tracking.reader import PublishedSweep
 from trainables import metrics

@@ -142,6 +142,30 @@ def test_intervals_and_tests_hold_when_groups_err_together(metric):
     assert np.mean([paired_p(*two_equal_models(40, known=False)) < 0.05 for _ in range(50)]) > 0.2
 
 
+@pytest.mark.parametrize("rare", [1, 2, 4])
+def test_a_class_in_few_groups_makes_a_mean_over_classes_unsure(rare):
+    random, groups = np.random.default_rng(0), np.arange(30).repeat(20)
+    labels = (groups < rare).astype(int)
+
+    def model():
+        right = random.random(600) < random.beta(3, 1, 30)[groups]  # 0.75 on average
+        predictions = predictions_of(labels, np.eye(2)[np.where(right, labels, 1 - labels)], groups)
+        return Estimate("balanced_accuracy", predictions.counts.recall.mean(), predictions)
+
+    intervals = [model().interval or (0, 1) for _ in range(200)]
+    assert at_most_five_percent([not low <= 0.75 <= high for low, high in intervals])
+    assert at_most_five_percent([paired_p(model(), model()) < 0.05 for _ in range(200)])
+
+
+def test_one_mistake_does_not_narrow_a_grouped_interval():
+    labels, groups = np.arange(500) % 2, np.arange(500) // 50
+    perfect, flawed = (
+        quick_estimate("accuracy", labels, np.eye(2)[answers], groups).interval
+        for answers in (labels, np.r_[1, labels[1:]])
+    )
+    assert flawed[0] < perfect[0]
+
+
 @pytest.mark.parametrize("count", [1, 5])
 def test_a_perfect_score_on_a_few_groups_counts_each_group_once(count):
     labels = np.arange(100) % 2

@@ -8,7 +8,7 @@ from pytest import approx
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
-from orchestrator.report.threshold import choose_threshold
+from orchestrator.report.stats.threshold import choose_threshold
 from tests.report.made import Read, candidate, made, predictions_of
 
 TEN = tuple("abcdefghij")
@@ -124,7 +124,7 @@ def test_coverage_is_measured_on_test_images_at_a_threshold_from_validation():
         assert shares == approx([decided.mean(), 1 - decided.mean(), accuracy, 1 - accuracy])
     (chosen,) = [row for row in report.rows("one-coverage") if row["Certified"]]
     validation = evidence.labels[evidence.validation_rows], evidence.validation_probabilities
-    assert float(chosen["Threshold"]) == choose_threshold(*validation, 0.05)
+    assert float(chosen["Threshold"]) == choose_threshold(*validation, np.arange(2000), 0.05)
     assert f"coverage is {float(chosen['Coverage']):.2%}" in report.text
     assert "too little at 300 validation images" in Read(made(), max_leakage=0.001).text
 

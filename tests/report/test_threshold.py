@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from statsmodels.stats.proportion import proportion_confint
 
-from orchestrator.report import threshold
-from orchestrator.report.threshold import coverage_and_leakage, images_needed
+from orchestrator.report.stats import threshold
+from orchestrator.report.stats.threshold import coverage_and_leakage, images_needed
 from trainables.errors import InputError
 
 

@@ -111,4 +111,4 @@ def test_sweeps_named_alike_keep_their_own_files():
 def test_a_gap_that_two_groups_alone_show_is_a_tie():
     report = Read(*(made(f"s{skill}", skill=skill, group_size=150) for skill in (1, 3)))
     assert report.column("paired-tests-digits", "Verdict", str) == ["tied"]
-    assert "allow for the groups" in report.tables["comparison-digits"].notes[0]
+    assert "allow for the groups" in report.tables["comparison-digits"].notes[1]

@@ -192,7 +192,7 @@ BUILT_IN: dict[str, type[ModelOptions]] = {
 def options_class(name: str) -> type[ModelOptions]:
     if name in BUILT_IN:
         return BUILT_IN[name]
-    if ".py:" in name:
+    if custom.is_custom(name):
         return CustomOptions
     if name.startswith(weights.TIMM):
         return ReferenceOptions

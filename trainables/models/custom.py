@@ -23,6 +23,10 @@ _GIVEN = ("channels", "classes", "size")
 _active: list[Path] = []  # the code folder that is importable now
 
 
+def is_custom(name: str) -> bool:
+    return ".py:" in name
+
+
 def code_files(file: Path) -> list[Path]:
     """The file, and every module beside it that it imports, however indirectly."""
     found = [file]

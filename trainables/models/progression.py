@@ -1,4 +1,4 @@
-"""The ladder of architectures: six steps from a perceptron, each changing one thing.
+"""The models of `architecture-ladder`: six steps from a perceptron, each changing one thing.
 
 Batch norm, the widths and the 7×1 then 1×7 split are this project's choices.
 """

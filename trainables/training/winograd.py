@@ -79,6 +79,7 @@ def convolve(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 @functools.cache
+@torch.inference_mode(False)  # or what is cached could never take part in training
 def _transforms(side: int) -> tuple[Tensor, Tensor]:
     """Into and out of all the tiles along one side, padding included: each (tiles, 6, side)."""
     tiles = math.ceil(side / _TILE)

@@ -28,6 +28,7 @@ def command(
     from orchestrator.cli.leaderboard import show_sweeps
     from orchestrator.cli.live import make_observer
     from orchestrator.study.merging import parse_overrides
+    from orchestrator.study.schema import study_of
 
     options["overrides"] = parse_overrides(assignments)
     if dry_run:
@@ -47,7 +48,7 @@ def command(
     for name, problem in (problems | results.unavailable).items():
         click.echo(f"Error: {name}: {problem}", err=True)
     if winners := [each.name for each in results.sweeps if each.best]:
-        reported = dict.fromkeys(name.partition("/")[0] for name in winners)
+        reported = dict.fromkeys(map(study_of, winners))
         click.echo(
             f"Next: {terminal.command_line('report', *reported)}\n"
             f"      {terminal.command_line('predict', winners[0], 'IMAGE')}\n"

@@ -11,12 +11,13 @@ from orchestrator.report.stats.inference import share_interval
 _POINTS = 400
 
 
-def calibration(bins: Reliability, multilabel: bool) -> Figure:
+def calibration(bins: Reliability, multilabel: bool, bars: bool) -> Figure:
     figure, (axes,) = canvas.panels(size=(2.2, 2.2))
-    hits = np.rint(bins.observed * bins.counts).astype(int)
-    low, high = np.array([*map(share_interval, hits.tolist(), bins.counts.tolist())]).T
     axes.plot([0, 1], [0, 1], ":", color=canvas.GREY, linewidth=1)
-    axes.vlines(bins.stated, low, high, color=canvas.BLUE, linewidth=1, alpha=0.5)
+    if bars:
+        hits = np.rint(bins.observed * bins.counts).astype(int)
+        low, high = np.array([*map(share_interval, hits.tolist(), bins.counts.tolist())]).T
+        axes.vlines(bins.stated, low, high, color=canvas.BLUE, linewidth=1, alpha=0.5)
     axes.plot(bins.stated, bins.observed, "o-", color=canvas.BLUE, markersize=4)
     axes.set_xlabel("Probability of a class" if multilabel else "Confidence")
     axes.set_ylabel("Share that has it" if multilabel else "Share that is right")

@@ -67,10 +67,14 @@ def _notes(contest: Contest) -> Iterator[str]:
     means = "F1 is the mean over classes."
     if winners[0].summary.data.multilabel:
         means = "Each score is the mean over classes of a yes-or-no question."
-    grouped = ", which allow for the groups" * winners[0].test.grouped
-    yield f"Ranges are 95% confidence intervals{grouped}. {means}"
+    yield f"Ranges are 95% confidence intervals. {means}"
+    if names := [winner.name for winner in winners if winner.test.grouped]:
+        yield (
+            f"Those of {cells.joined(names)} allow for the groups. A mean over classes has none "
+            "if a class is in just one group."
+        )
     devices = {winner.best.device for winner in winners}
-    where = cells.listed([f"{winner.best.device} for {winner.name}" for winner in winners])
+    where = cells.joined([f"{winner.best.device} for {winner.name}" for winner in winners])
     yield (
         "Training time is the final model's, and latency is for one image, on "
         f"{devices.pop() if len(devices) == 1 else where}."
@@ -96,8 +100,9 @@ def _paired_tests(contest: Contest, pairs: list[Pair]) -> Table:
         }
         for pair in pairs
     ]
+    most_cautious = max(contest.ranked, key=lambda winner: winner.test.grouped)
     note = (
-        f"Two-sided {pairs[0].ahead.estimate(metric).test_name}, with Holm's correction for "
+        f"Two-sided {most_cautious.estimate(metric).test_name}, with Holm's correction for "
         f"{plural(len(pairs), 'comparison')}. It compares these trained models; another training "
         "seed would give other ones. Tied does not mean proven equal."
     )

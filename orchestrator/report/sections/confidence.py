@@ -8,7 +8,7 @@ from orchestrator.report.figures import confidence as figures
 from orchestrator.report.predictions import Predictions
 from orchestrator.report.results import Results, Winner
 from orchestrator.report.stats.groups import least_worth
-from orchestrator.report.threshold import RISK, choose_threshold, images_needed
+from orchestrator.report.stats.threshold import RISK, choose_threshold, images_needed
 from orchestrator.wording import plural
 
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -90,9 +90,10 @@ def _record(predictions: Predictions, threshold: float, chosen: bool) -> dict[st
 
 def _calibration(winner: Winner) -> Figure:
     held_out = winner.held_out
+    bars = not held_out.grouped  # they would take the images for independent
     caption = (
-        f"Calibration on the {winner.held_out_name} images, with 95% intervals. The expected "
-        f"calibration error is {held_out.reliability.error:.2%}."
+        f"Calibration on the {winner.held_out_name} images{', with 95% intervals' * bars}. The "
+        f"expected calibration error is {held_out.reliability.error:.2%}."
     )
-    draw = partial(figures.calibration, held_out.reliability, held_out.multilabel)
+    draw = partial(figures.calibration, held_out.reliability, held_out.multilabel, bars)
     return Figure(f"{winner.name}-calibration", caption, draw)

@@ -8,7 +8,7 @@ from orchestrator.report import cells
 from orchestrator.report.document import Block, Entry, Figure, Section, Table, Text
 from orchestrator.report.figures import canvas
 from orchestrator.report.figures.pictures import Tile, in_rows, sheet
-from orchestrator.report.results import Results, Winner, grouped, told_apart
+from orchestrator.report.results import Results, Winner, gathered, told_apart
 from trainables.data.splits import TEST, TRAIN_ONLY
 from trainables.evidence import Evidence, Pictures
 
@@ -18,7 +18,7 @@ _LINE_LENGTH = 14
 
 
 def section(results: Results) -> Section:
-    groups = grouped(results.winners, _split)
+    groups = gathered(results.winners, _split)
     names = told_apart([group[0].summary.data.name for group in groups], "split")
     parts = [Section(n, list(_blocks(n, group))) for n, group in zip(names, groups, strict=True)]
     return Section("Data", sections=parts)
@@ -31,7 +31,7 @@ def _split(winner: Winner) -> tuple[str, bytes]:
 def _blocks(name: str, winners: list[Winner]) -> Iterator[Block]:
     summary, evidence = winners[0].summary, winners[0].source.evidence
     part = "" if summary.data.complete else " These images are only a part of the data set."
-    yield Text(f"Used by {cells.listed([winner.name for winner in winners])}.{part}")
+    yield Text(f"Used by {cells.joined([winner.name for winner in winners])}.{part}")
     yield from (Text(note, "warning") for note in summary.data.notes)
     yield _counts(name, evidence, summary.classes, summary.study.data.folds)
     for winner in winners:

@@ -6,7 +6,7 @@ import numpy as np
 
 from orchestrator.report import cells
 from orchestrator.report.document import Entry, Section, Table
-from orchestrator.report.results import Results, Winner, grouped
+from orchestrator.report.results import Results, Winner, gathered
 from orchestrator.wording import params_text
 
 
@@ -15,7 +15,7 @@ def section(results: Results) -> Section:
     if not frozen:
         return Section("Frozen features")
     names = {winner: contest.name for contest in results.contests for winner in contest.entrants}
-    groups = grouped(frozen, lambda winner: names.get(winner) or winner)
+    groups = gathered(frozen, lambda winner: names.get(winner) or winner)
     tables = [_auc(names.get(group[0], group[0].name), group) for group in groups]
     return Section("Frozen features", [*tables, _configurations(frozen)])
 

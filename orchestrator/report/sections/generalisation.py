@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.report import cells
 from orchestrator.report.document import Entry, Section, Table
-from orchestrator.report.results import Contest, Results, Winner, grouped
+from orchestrator.report.results import Contest, Results, Winner, gathered
 from orchestrator.report.sections import published
 
 
@@ -14,7 +14,7 @@ def section(results: Results) -> Section:
     tested = [winner for contest in results.contests for winner in contest.entrants]
     records = [
         _record(name, row, results.contests)
-        for same in grouped(tested, lambda winner: (winner.model, winner.weights))
+        for same in gathered(tested, lambda winner: (winner.model, winner.weights))
         for name, row in _rows(same)
     ]
     notes = ["Each column is another test set: compare down a column, not along a row."]
@@ -29,7 +29,7 @@ def _rows(winners: list[Winner]) -> Iterator[tuple[str, list[Winner]]]:
     if _fit_one_row(winners):
         yield model, winners
         return
-    for study in grouped(winners, _study):
+    for study in gathered(winners, _study):
         if _fit_one_row(study) and len(study) > 1:
             yield f"{model} ({_study(study[0])})", study
         else:

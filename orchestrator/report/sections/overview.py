@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from orchestrator.report import cells
 from orchestrator.report.document import Entry, Section, Table, Text
-from orchestrator.report.results import Results, Sweep, Winner
+from orchestrator.report.results import ReportedSweep, Results, Winner
 from orchestrator.wording import plural
 
 _ERROR_LENGTH = 300
@@ -22,7 +22,7 @@ def section(results: Results) -> Section:
     return Section("Sweeps", [Table.of("sweeps", "The sweeps in this report", records)])
 
 
-def _record(sweep: Sweep) -> dict[str, Entry]:
+def _record(sweep: ReportedSweep) -> dict[str, Entry]:
     summary = sweep.summary
     states = Counter(candidate.state for candidate in summary.candidates)
     return {
@@ -37,7 +37,7 @@ def _record(sweep: Sweep) -> dict[str, Entry]:
     }
 
 
-def _inheritance(sweep: Sweep) -> str | None:
+def _inheritance(sweep: ReportedSweep) -> str | None:
     if (inherited := sweep.summary.study.inherited) is None:
         return None
     values = "winning" if inherited.values == "winner" else "default"
@@ -58,7 +58,7 @@ def warnings(results: Results) -> Iterator[Text]:
             yield Text(text, "warning", main=True)
 
 
-def _problem(sweep: Sweep) -> str | None:
+def _problem(sweep: ReportedSweep) -> str | None:
     summary = sweep.summary
     if isinstance(sweep, Winner):
         if summary.state == "finished":
@@ -72,7 +72,7 @@ def _problem(sweep: Sweep) -> str | None:
     return f"{sweep.name} {_STATES[summary.state]}{error}. {outcome}"
 
 
-def introduction(sweep: Sweep) -> Iterator[Text]:
+def introduction(sweep: ReportedSweep) -> Iterator[Text]:
     summary = sweep.summary
     if problem := _problem(sweep):
         yield Text(problem, "warning")

@@ -22,5 +22,5 @@ def notes(winners: Sequence[Winner]) -> list[str]:
         sources
     )
     if withheld:
-        said.append(f"No published figures for {cells.listed(withheld)}: not the full data.")
+        said.append(f"No published figures for {cells.joined(withheld)}: not the full data.")
     return said

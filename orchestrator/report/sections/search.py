@@ -7,7 +7,7 @@ from functools import partial
 from orchestrator.report import cells
 from orchestrator.report.document import Block, Entry, Figure, Section, StudyFile, Table, Text
 from orchestrator.report.figures import search as figures
-from orchestrator.report.results import Sweep, Winner
+from orchestrator.report.results import ReportedSweep, Winner
 from orchestrator.report.stats.search import FEWEST_FOR_IMPORTANCE, edge_of, importances
 from orchestrator.report.verdict import fold_verdict
 from orchestrator.search.summary import Summary
@@ -18,7 +18,7 @@ from trainables.metrics import merit
 _FEWEST_FOR_FRONT = 5
 
 
-def section(sweep: Sweep) -> Section:
+def section(sweep: ReportedSweep) -> Section:
     blocks = list(_winning(sweep)) if isinstance(sweep, Winner) else []
     if sweep.summary.candidates:
         blocks += [_candidates(sweep), *_savings(sweep.summary)]
@@ -45,7 +45,7 @@ def _winning(winner: Winner) -> Iterator[Block]:
     if ends := [f"{key} ({edge} end)" for key, edge in edges.items() if edge]:
         text = (
             f"{winner.name}: the winner is at the edge of the searched range for "
-            f"{cells.listed(ends)}. A wider range, where there is one, may hold a better value."
+            f"{cells.joined(ends)}. A wider range, where there is one, may hold a better value."
         )
         yield Text(text, "warning", main=True)
     caption = "The study file that retrains the winner:"
@@ -59,7 +59,7 @@ def _span(dimension: Dimension) -> str:
     return f"{value_text(dimension.low)} to {value_text(dimension.high)}{scale}"
 
 
-def _candidates(sweep: Sweep) -> Table:
+def _candidates(sweep: ReportedSweep) -> Table:
     summary, keys = sweep.summary, sweep.summary.study.space.dimensions
     records: list[dict[str, Entry]] = [
         {
@@ -96,7 +96,7 @@ def _savings(summary: Summary) -> Iterator[Text]:
         yield Text(f"Early stopping saved nothing: it took the full {plural(full, unit)}.")
 
 
-def _parameters(sweep: Sweep) -> Iterator[Block]:
+def _parameters(sweep: ReportedSweep) -> Iterator[Block]:
     summary, scored = sweep.summary, sweep.scored
     budget = cells.budget(summary, 0)
     diverged = [each for each in summary.candidates if each.state == "diverged"]
@@ -122,13 +122,13 @@ def _parameters(sweep: Sweep) -> Iterator[Block]:
         )
 
 
-def _progress(sweep: Sweep) -> Figure:
+def _progress(sweep: ReportedSweep) -> Figure:
     caption = "The best validation score over time, at each budget."
     draw = partial(figures.progress, sweep.summary, sweep.scored)
     return Figure(f"{sweep.name}-progress", caption, draw)
 
 
-def _size(sweep: Sweep) -> Iterator[Block]:
+def _size(sweep: ReportedSweep) -> Iterator[Block]:
     """At the largest budget that enough candidates of different sizes reached."""
     summary = sweep.summary
     for rung in reversed(range(len(summary.rungs))):

@@ -8,11 +8,17 @@ import numpy as np
 from scipy import special, stats
 
 from orchestrator.report.predictions import Predictions
-from orchestrator.report.stats.groups import count_groups, least_worth, standard_error
+from orchestrator.report.stats.groups import (
+    count_groups,
+    fewest_of_a_class,
+    least_worth,
+    standard_error,
+)
 from orchestrator.report.stats.jackknife import leave_one_out
 
 ALPHA = 0.05
 _FROM_PROBABILITIES = ("auc", "average_precision", "loss")
+_MEANS_OVER_IMAGES = ("accuracy", "top5", "loss")
 _NO_SPREAD = 1e-12
 
 
@@ -51,8 +57,8 @@ class Estimate:
         groups, value = self.predictions.groups, self.value
         if self.exact:
             return share_interval(round(value * len(groups)), len(groups))
-        error = standard_error(self.left_out, groups)
-        reach = float(stats.t.isf(ALPHA / 2, count_groups(groups) - 1)) * error
+        error, freedom = _noise(self.metric, self.left_out, self.predictions)
+        reach = float(stats.t.isf(ALPHA / 2, freedom)) * error
         if self.hits is not None:
             return _grouped_share_interval(value, reach, groups)
         if not error > _NO_SPREAD:
@@ -76,15 +82,32 @@ def share_interval(hits: int, count: int) -> tuple[float, float]:
     return float(ends.low), float(ends.high)
 
 
+def _noise(metric: str, left_out: np.ndarray, predictions: Predictions) -> tuple[float, int]:
+    """The standard error and its degrees of freedom."""
+    groups = predictions.groups
+    error = standard_error(left_out, groups)
+    if metric in _MEANS_OVER_IMAGES or not predictions.grouped:
+        return error, count_groups(groups) - 1
+    # A mean over classes is as unsure as the class with the fewest groups, whose own mean has
+    # taken up one group's worth of their spread.
+    fewest = fewest_of_a_class(predictions.truth, groups)
+    return (error * np.sqrt(fewest / (fewest - 1)) if fewest > 1 else np.nan), fewest - 1
+
+
 def _grouped_share_interval(share: float, reach: float, groups: np.ndarray) -> tuple[float, float]:
-    """Korn and Graubard's: Clopper-Pearson, on as many independent images as would be as noisy."""
+    """Korn and Graubard's: Clopper-Pearson, on as many independent images as would be as noisy.
+
+    Groups that look alike say nothing of a rarer kind that the sample may have missed, so the
+    interval also leaves room for those to be all wrong, or all right.
+    """
     worth = least_worth(groups)
+    seen = (ALPHA / 2) ** (1 / worth)
     if reach > _NO_SPREAD:
         worth = min(share * (1 - share) * (stats.norm.isf(ALPHA / 2) / reach) ** 2, len(groups))
     hits, misses = share * worth, (1 - share) * worth
     low = special.betaincinv(hits, misses + 1, ALPHA / 2) if hits else 0
     high = special.betaincinv(hits + 1, misses, 1 - ALPHA / 2) if misses else 1
-    return float(low), float(high)
+    return float(min(low, share * seen)), float(max(high, 1 - (1 - share) * seen))
 
 
 def paired_p(one: Estimate, other: Estimate) -> float:
@@ -96,13 +119,14 @@ def paired_p(one: Estimate, other: Estimate) -> float:
         if one.exact and other.exact:
             wins, count = int(one.hits[differing].sum()), int(differing.sum())
             return float(stats.binomtest(wins, count).pvalue) if count else 1.0
-    groups = min(one.predictions.groups, other.predictions.groups, key=count_groups)
-    error = standard_error(one.left_out - other.left_out, groups)
-    p = _two_sided(one.value - other.value, error, count_groups(groups) - 1)
+    shared = min(one.predictions, other.predictions, key=lambda each: count_groups(each.groups))
+    p = _two_sided(
+        one.value - other.value, *_noise(one.metric, one.left_out - other.left_out, shared)
+    )
     if one.metric in _FROM_PROBABILITIES:
         return p
     # The t distribution is too bold when few answers differ: no exact test could go below this.
-    return max(p, min(2.0 ** (1 - count_groups(groups[differing])), 1.0))
+    return max(p, min(2.0 ** (1 - count_groups(shared.groups[differing])), 1.0))
 
 
 def across_folds_p(one: Sequence[float], other: Sequence[float], folds: int) -> float | None:

@@ -12,7 +12,7 @@ from orchestrator.report.predictions import Counts, Predictions, ratio
 
 
 def leave_one_out(metric: str, predictions: Predictions) -> np.ndarray:
-    """(N,). Not for single-label accuracy or top-5, which have exact methods."""
+    """(N,). Not for single-label accuracy or top-5, which are plain shares."""
     if metric == "loss" and not predictions.multilabel:
         chances = predictions.probabilities[np.arange(len(predictions)), predictions.labels]
         return _mean_without(_losses(chances), np.ones(len(predictions), bool))

@@ -1,0 +1,20 @@
+"""Choosing the candidates that are timed before a search, for its forecast."""
+
+from collections.abc import Callable
+
+from orchestrator.run.preparing import Prepared
+from orchestrator.search.sampler import Sampler
+from orchestrator.study.space import Params
+from trainables.jobs import Probe
+
+_PROBED = 4  # candidates
+
+
+def make_probe(prepared: Prepared, accepts: Callable[[Params], bool]) -> Probe:
+    """The first candidate, and a few random ones."""
+    search = prepared.study.search.model_copy(update={"sampler": "random"})
+    sampler = Sampler(prepared.study.space, search, accepts)
+    drawn: list[Params] = []
+    while len(drawn) < _PROBED and (params := sampler.propose(drawn, [])) is not None:
+        drawn.append(params)
+    return Probe(tuple(prepared.trial(params, 0, 1) for params in drawn or [{}]))
