@@ -157,13 +157,13 @@ def test_stored_defaults_outlive_a_change_of_todays(run, jobs, monkeypatch):
 
 def test_evicted_checkpoints_are_retrained_to_the_same_result(run, workspace):
     kept = run(write_study(search={"candidates": 7}), "--name", "kept")
-    evicted = run("tiny.yaml", "--set", "search.checkpoint_gb=0.0001")
+    evicted = run("tiny.yaml", "--set", "search.checkpoint_gb=0.00017")
     assert board(evicted) == board(kept)
     sizes = [
         sum(file.stat().st_size for file in workspace.folder(name).path.glob("checkpoints/*"))
         for name in ("tiny", "kept")
     ]
-    assert 0 < sizes[0] <= 100_000 < sizes[1]
+    assert 0 < sizes[0] <= 170_000 < sizes[1]
 
 
 def test_without_ranges_or_early_stopping_everything_trains_in_full(run):
