@@ -37,13 +37,15 @@ def _margins(
 ) -> Margins:
     scaler = StandardScaler()
     scaled = scaler.fit_transform(features.astype(np.float64))
+    # Up to a few images per feature the dual is faster, and at this tolerance reaches the same fit.
+    solver = {"dual": True, "tol": 0.01} if len(scaled) <= 4 * scaled.shape[1] else {"dual": False}
     weights, offsets = [], []
     for number, column in enumerate(columns.T):
         pulse(number / columns.shape[1])
         known = slice(None) if column.min() >= 0 else column >= 0
         balance = "balanced" if options.class_weights == "balanced" else None
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            svm = LinearSVC(C=options.C, class_weight=balance, random_state=0)
+            svm = LinearSVC(C=options.C, class_weight=balance, random_state=0, **solver)
             svm.fit(scaled[known], column[known])
         weights.append(svm.coef_[0] / scaler.scale_)
         offsets.append(svm.intercept_[0])
