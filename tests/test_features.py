@@ -27,10 +27,25 @@ def head(classifier, labels):
 
 def test_single_label_heads_are_scikit_learns():
     labels = RANDOM.integers(3, size=80)
-    svm = make_pipeline(StandardScaler(), LinearSVC(C=0.01)).fit(KNOWN, labels)
+    svm = make_pipeline(StandardScaler(), LinearSVC(C=0.01, intercept_scaling=5**0.5)).fit(
+        KNOWN, labels
+    )
     assert np.allclose(head("svm", labels), svm.decision_function(NEW), atol=1e-3)
     neighbours = KNeighborsClassifier(3).fit(KNOWN, labels)
     assert np.array_equal(head("knn", labels).argmax(1), neighbours.predict(NEW))
+
+
+def test_a_rare_class_gets_the_intercept_of_an_unpenalised_svm():
+    random, labels = np.random.default_rng(0), (np.arange(600) < 12).astype(int)
+    features = random.normal(size=(600, 400)) + labels[:, None] * 0.3
+    fitted = fit_head(FeatureOptions(name="features"), features, labels, 2, lambda done: None)
+    scaled = StandardScaler().fit_transform(features)
+    free, held = (
+        LinearSVC(C=0.01, intercept_scaling=scaling, tol=1e-8).fit(scaled, labels).intercept_[0]
+        for scaling in (300, 1)
+    )
+    assert fitted.offsets[1].item() == pytest.approx(free, rel=0.02)
+    assert held > free + 0.3
 
 
 def test_a_difficult_image_is_left_out_for_that_class_only():
@@ -40,7 +55,9 @@ def test_a_difficult_image_is_left_out_for_that_class_only():
         votes = KNeighborsClassifier(3).fit(*fitting).predict(NEW)
         assert np.array_equal(head("knn", labels)[:, number] > 0, votes)
         scaler = StandardScaler().fit(KNOWN)
-        svm = LinearSVC(C=0.01).fit(scaler.transform(fitting[0]), fitting[1])
+        svm = LinearSVC(C=0.01, intercept_scaling=5**0.5).fit(
+            scaler.transform(fitting[0]), fitting[1]
+        )
         margins = svm.decision_function(scaler.transform(NEW))
         assert np.allclose(head("svm", labels)[:, number], margins, atol=1e-3)
 

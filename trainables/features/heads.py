@@ -1,7 +1,9 @@
 """Fitting a head on frozen features."""
 
+import math
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,8 +39,12 @@ def _margins(
 ) -> Margins:
     scaler = StandardScaler()
     scaled = scaler.fit_transform(features.astype(np.float64))
+    count, width = scaled.shape
     # Up to a few images per feature the dual is faster, and at this tolerance reaches the same fit.
-    solver = {"dual": True, "tol": 0.01} if len(scaled) <= 4 * scaled.shape[1] else {"dual": False}
+    solver: dict[str, Any] = {"dual": True, "tol": 0.01} if count <= 4 * width else {"dual": False}
+    # liblinear penalises the intercept like a weight, and a rare class needs a large one. Giving
+    # it a feature as long as all the others together sets it nearly free.
+    solver["intercept_scaling"] = math.sqrt(width)
     weights, offsets = [], []
     for number, column in enumerate(columns.T):
         pulse(number / columns.shape[1])

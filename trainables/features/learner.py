@@ -18,7 +18,7 @@ from trainables.models.classifier import Classifier, channels_last, count_parame
 from trainables.training.device import pick_device
 
 _HEAD_BATCH = 256
-_SVM_SECONDS = 3e-7  # a rough cost of fitting, per image, feature and class, for the forecast
+_SVM_SECONDS = 1e-7  # a rough cost of fitting, per image, feature and class, for the forecast
 
 
 @functools.lru_cache(maxsize=2)
