@@ -3,6 +3,7 @@
 import itertools
 import sqlite3
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from orchestrator.execution.cluster import Cluster
@@ -21,7 +22,7 @@ def open_cluster(request, demand):
     yield Cluster(Layout(1, 0, 1), Node(1), Path())
 
 
-def run_slots(dispatcher, jobs=None, slots=1):
+def run_slots(dispatcher, cluster, jobs=None, slots=1):
     """`jobs` collects what was handed out. Slots finish in the order in which they began."""
     from trainables.perform import perform
 
@@ -62,7 +63,9 @@ class NoCourier:
 def install(monkeypatch, jobs=None, slots=1):
     monkeypatch.setattr("orchestrator.run.runner.open_cluster", open_cluster)
     monkeypatch.setattr("orchestrator.run.runner.Courier", NoCourier)
-    monkeypatch.setattr("orchestrator.run.runner.run_slots", lambda d, c: run_slots(d, jobs, slots))
+    monkeypatch.setattr(
+        "orchestrator.run.runner.run_slots", partial(run_slots, jobs=jobs, slots=slots)
+    )
 
 
 def empty_store(workspace):
