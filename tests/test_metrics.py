@@ -49,7 +49,13 @@ def test_calibration_undoes_overconfidence(multilabel):
         labels = (RANDOM.random(truth.shape) < truth).astype(int)
     else:
         labels = (truth.cumsum(1) < RANDOM.random((len(truth), 1))).sum(1)
-    assert np.abs(calibrate(4 * logits + 2, labels)(4 * logits + 2) - truth).max() < 0.03
+    assert np.abs(calibrate(4 * logits, labels)(4 * logits) - truth).max() < 0.03
+
+
+def test_calibration_keeps_the_decisions_of_a_model_that_favours_rare_labels():
+    labels = (RANDOM.random((2000, 3)) < 0.05).astype(int)
+    logits = RANDOM.normal(size=labels.shape) + 2 * labels - 1
+    assert np.array_equal(calibrate(logits, labels)(logits) > 0.5, logits > 0)
 
 
 def test_a_few_right_answers_do_not_make_certainty():

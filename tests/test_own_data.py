@@ -1,4 +1,5 @@
 import os
+import struct
 import unicodedata
 
 import numpy as np
@@ -52,13 +53,19 @@ def test_ordinary_files_decode_to_their_colour(tmp_path, name, image, expected):
     assert np.abs(pixels.astype(int) - expected).max() <= 3
 
 
-def test_exif_rotation_is_applied(tmp_path):
+def tags(*more):
+    """EXIF that says to turn the image, with more (tag, type, count, value) entries."""
+    entries = [struct.pack("<HHI4s", *each) for each in ((0x0112, 3, 1, b"\6"), *more)]
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + b"".join(entries) + bytes(4)
+
+
+@pytest.mark.parametrize("exif", [tags(), tags((0x011A, 2, 3, b"72"))], ids=["clean", "mistyped"])
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_exif_rotation_is_applied(tmp_path, name, exif):
     upright = np.zeros((64, 32, 3), np.uint8)
     upright[:32] = 255
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(upright)).save(tmp_path / "a.jpg", exif=exif)
-    pixels = decode(tmp_path / "a.jpg", (8, 8), 1)
+    Image.fromarray(np.rot90(upright)).save(tmp_path / name, exif=exif)
+    pixels = decode(tmp_path / name, (8, 8), 1)
     assert pixels[0].min() > 240 and pixels[-1].max() < 15
 
 
@@ -90,11 +97,53 @@ def test_every_bad_file_is_listed(tmp_path):
     (tmp_path / "a/cut.jpg").write_bytes(whole.read_bytes()[:-500])
     (tmp_path / "a/empty.png").touch()
     (tmp_path / "a/gone.png").symlink_to("nowhere")
-    (tmp_path / "a/huge.pgm").write_bytes(b"P5 15000 15000 255 ")
-    with pytest.raises(
-        InputError, match=r"(?s)4 image.*cut.jpg.*empty.png.*gone.png.*huge.*pixels"
-    ):
+    with pytest.raises(InputError, match=r"(?s)3 image.*cut.jpg.*empty.png.*gone.png"):
         load(tmp_path)
+
+
+def test_an_oversized_image_is_refused_before_any_is_decoded(tmp_path):
+    save(tmp_path / "a/good.png")
+    (tmp_path / "a/huge.pgm").write_bytes(b"P5 15000 15000 255 ")
+    with pytest.raises(InputError, match=r"huge\.pgm: 15000×15000 is more than"):
+        load_dataset(DataSpec(path=str(tmp_path)), lambda *done: pytest.fail("decoding began"))
+
+
+@pytest.mark.parametrize("white", [255, 1023, 4095, 65535])
+def test_sixteen_bit_files_are_scaled_by_the_bits_in_use(tmp_path, white):
+    for name, share in (("a", 0.2), ("b", 0.8)):
+        (tmp_path / name).mkdir()
+        Image.new("I;16", (8, 8), round(share * white)).save(tmp_path / name / "1.png")
+    dataset = load(tmp_path)
+    assert (dataset.images[:, 0, 0, 0].tolist(), dataset.white) == ([51, 204], white)
+
+
+def test_a_corrected_path_is_read_afresh(tmp_path):
+    for name in ("a", "b"):
+        save(tmp_path / "photos" / name / "1.png")
+    assert load(tmp_path).classes == ("photos",)
+    assert load(tmp_path / "photos").classes == ("a", "b")
+
+
+@pytest.mark.parametrize("parts", [("training_set", "test_set"), ("seg_train", "Test Images")])
+def test_split_folders_with_longer_names(tmp_path, parts):
+    for part in parts:
+        for name in ("a", "b"):
+            save(tmp_path / part / name / "1.png")
+    dataset = load(tmp_path)
+    assert (dataset.classes, sorted(dataset.parts)) == (("a", "b"), [0, 0, 2, 2])
+
+
+def test_parts_without_class_folders_are_not_taken_for_classes(tmp_path):
+    for name in ("train/1.png", "test/1.png"):
+        save(tmp_path / name)
+    with pytest.raises(InputError, match="not inside a class folder"):
+        load(tmp_path)
+
+
+def test_the_same_folders_in_every_class_are_noted(tmp_path):
+    for name in ("2024/cat", "2024/dog", "2025/cat", "2025/dog"):
+        save(tmp_path / name / "1.png")
+    assert load(tmp_path).notes == ("the classes are 2024, 2025; each pools its folders cat, dog",)
 
 
 def test_an_image_without_a_class_is_not_dropped(tmp_path):
@@ -147,6 +196,8 @@ CLEAN = "path,label,split,patient\na.png,007,train,p1\nsub/b.png,NA,val,p1\né.p
         ("sep=;\nMy photos;;;\n\n" + CLEAN.replace(",", ";") + ";;;\n\n", "utf-8"),
         (CLEAN.replace(",", "\xa0 , ").replace("/", "\\"), "utf-8"),
         (CLEAN.replace("path,label,split,patient", '"File Name",CLASS,Set,Patient_ID'), "utf-8"),
+        (CLEAN.replace("patient", "Patient No.").replace("train,p1", "train,P1"), "utf-8"),
+        (CLEAN.replace("patient", "patient,notes").replace("p1", 'p1,"two\nlines"'), "utf-8"),
         (unicodedata.normalize("NFD", CLEAN) + "a.png,007,Train,p1", "utf-8"),
     ],
 )
@@ -161,6 +212,11 @@ def test_manifests_as_spreadsheets_save_them(sheet, text, encoding):
 def test_several_labels_make_multi_label_data(sheet, rows):
     dataset = sheet(f"path,labels\n{rows}\nsub/b.png,y\né.png,\n")
     assert dataset.labels.tolist() == [[1, 1], [0, 1], [0, 0]]
+
+
+def test_a_column_that_may_hold_groups_is_noted(sheet):
+    (note,) = sheet("path,label,slide\na.png,x,1\né.png,y,1\n").notes
+    assert "not used: slide" in note and "data.columns.group" in note
 
 
 def test_columns_and_separators_can_be_named(sheet):
@@ -180,6 +236,8 @@ def test_columns_and_separators_can_be_named(sheet):
         ("path,label,split\na.png,x,tarin\n", "line 2: the split is 'tarin'"),
         ("path,label,split\na.png,x,train\na.png,x,test\n", "line 3: a.png has another split"),
         ("path,label\na.png,Cat\né.png,cat\n", "differ only in case"),
+        ('path,label,notes\na.png,x,"blurry\né.png,y,\n', "line 2 opens a quote"),
+        ("path,label,patient\na.png,x,p1\né.png,y,\n", "line 3: no group.*merged"),
         ("path,class,category\na.png,x,y\n", "'class' and 'category' could each be the label"),
         ('path,label\na.png,"x, y"\né.png,"x, z"\n', "could be one label or several"),
         ("path,label\nno.png,x\nnone.png,y\n", r"(?s)no\.png: No such file.*none\.png"),
@@ -202,6 +260,8 @@ IMAGES = patterns(LABELS, 8)
         {"images": IMAGES / 255, "labels": np.eye(3)[LABELS]},
         {"images": IMAGES / 127.5 - 1, "labels": LABELS[:, None]},
         {"X": IMAGES.astype(np.uint16) * 257, "y": LABELS.astype(float)},
+        {"X": np.rint(IMAGES * (4095 / 255)), "y": LABELS},
+        {"images": IMAGES[:4], "labels": LABELS[:4], "x_test": IMAGES[4:], "y_test": LABELS[4:]},
         {"x_train": IMAGES[:4], "y_train": LABELS[:4], "x_test": IMAGES[4:], "y_test": LABELS[4:]},
     ],
 )
@@ -220,6 +280,7 @@ def test_npz_arrays(tmp_path, arrays):
         ({"pictures": IMAGES}, "but holds pictures"),
         ({"images": IMAGES, "labels": LABELS[:5]}, "6 images for 5 labels"),
         ({"images": IMAGES - 100.0, "labels": LABELS}, "pixels run from -"),
+        ({"images": IMAGES / IMAGES.max() * 1.001, "labels": LABELS}, "to 1.001. Scale or clip"),
         ({"images": IMAGES * np.nan, "labels": LABELS}, "pixels run from nan"),
     ],
 )
@@ -227,3 +288,18 @@ def test_faulty_npz(tmp_path, arrays, says):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(InputError, match=says):
         load(tmp_path / "a.npz")
+
+
+def test_npz_groups_may_come_per_part(tmp_path):
+    parts = {
+        "x_train": IMAGES[:4],
+        "y_train": LABELS[:4],
+        "x_test": IMAGES[4:],
+        "y_test": LABELS[4:],
+    }
+    np.savez(
+        tmp_path / "a.npz", **parts, groups_train=[[1], [1], [2], [2]], test_groups=[2, 3], z=0
+    )
+    dataset = load(tmp_path / "a.npz")
+    assert "".join(dataset.groups) == "112223"
+    assert dataset.notes == ("these arrays are not used: z",)

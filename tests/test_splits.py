@@ -20,7 +20,9 @@ def dataset(labels, **given):
         "parts": np.zeros(count, np.int8),
         "groups": np.full(count, ""),
     }
-    return Dataset(entry="", images=None, labels=labels, fingerprint="", notes=(), **usual | given)
+    return Dataset(
+        entry="", images=None, labels=labels, fingerprint="", notes=(), white=0, **usual | given
+    )
 
 
 def split(data, earlier=None, **spec):
@@ -107,3 +109,9 @@ def test_multi_label_data_is_stratified_on_the_rarest_label():
     labels[0, 2] = -1
     with pytest.raises(InputError, match="with and without each class"):
         split(dataset(labels), test="none")
+
+
+def test_a_group_far_larger_than_the_test_share_is_trained_on():
+    groups = np.where(np.arange(100) < 60, "unknown", "")
+    made = split(dataset(np.arange(100) % 2, groups=groups), test=0.2, folds=1)
+    assert (made.sides[:60] != TEST).all() and len(made.test) >= 20

@@ -29,6 +29,8 @@ def load(tmp_path):
     [
         (BASE + "trian: {}", "unknown key 'trian'. Did you mean 'train'?"),
         (BASE + "train: {epoch: 3}", "train: unknown key 'epoch'. Did you mean 'epochs'?"),
+        (BASE.replace("metenet", "features") + "train: {epoch: 3}", "unknown key 'epoch'"),
+        (BASE + "published: {source: a, scores: {f1: 86.5}}", "scores.f1: write a fraction"),
         (BASE + "search: {metrik: f1}", "search: unknown key 'metrik'. Did you mean 'metric'?"),
         (BASE + "search: {metric: acuracy}", "Did you mean 'accuracy'?"),
         (BASE.replace("metenet", "metnet"), "model.name: unknown model 'metnet'. Did you mean 'me"),
@@ -140,6 +142,11 @@ def test_shipped_studies_load_and_fit_the_json_schema(name):
 def test_the_json_schema_catches_unknown_keys(section):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(section, reference.json_schema())
+
+
+def test_frozen_features_take_the_class_weights_of_the_recipe(load):
+    text = BASE.replace("metenet", "features") + "train: {class_weights: balanced, epochs: 3}"
+    assert load(text)["mine"].model["class_weights"] == "balanced"
 
 
 def test_generated_files_are_current():

@@ -105,6 +105,27 @@ def test_evaluate_leaves_out_what_was_trained_on(cli, kind, path):
     assert result["scores"] == pytest.approx(api.show(f"tiny/{kind}")[0].best.test, abs=1e-3)
 
 
+def test_evaluate_leaves_out_new_images_of_a_patient_that_was_trained_on(tmp_path):
+    write_photos(tmp_path, 4, seed=7)
+    old = [f"{file.resolve()},{file.parent.name},known" for file in Path("photos").glob("ant/*")]
+    new = [f"{f},{f.parent.name},{'known' * (at > 0)}" for at, f in enumerate(tmp_path.glob("*/*"))]
+    (tmp_path / "new.csv").write_text("\n".join(["path,label,patient", *old, *new]))
+    result = api.evaluate("tiny/own", tmp_path / "new.csv")
+    assert (result.images, result.from_test_set) == (1, 0)
+
+
+def test_a_winner_reads_new_files_at_its_own_bit_depth(jobs):
+    for number in range(40):
+        file = Path("scans", str(number % 2), f"{number}.png")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("I;16", (8, 8), 400 + 3000 * (number % 2) + 16 * number).save(file)
+    model = {"name": "mlp"}
+    api.run(write_study(data={"path": "scans"}, model=model, train={"lr": 0.01, "epochs": 9}))
+    inline.publish(Workspace.default())
+    predictions = api.load_winner("tiny").predict("scans/0/0.png", "scans/1/1.png")
+    assert [each.label for each in predictions] == ["0", "1"]
+
+
 def test_evaluate_matches_classes_by_name(cli, tmp_path):
     write_photos(tmp_path, 30, ("ant", "bee", "cat"), seed=5)
     shutil.rmtree(tmp_path / "ant")

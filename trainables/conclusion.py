@@ -48,7 +48,9 @@ def conclude(job: Conclusion, learner: Learner) -> Concluded:
         kernels=first_kernels(model),
     )
     options = job.trial.model.model_dump(mode="json")
-    card = Card(options, dataset.shape, learner.views, list(dataset.classes), calibration)
+    card = Card(
+        options, dataset.shape, learner.views, list(dataset.classes), calibration, dataset.white
+    )
     with tempfile.TemporaryDirectory() as scratch:
         model_folder, evidence_folder = Path(scratch, "model"), Path(scratch, "evidence")
         model_folder.mkdir()

@@ -75,6 +75,7 @@ def write_onnx(predictor: Predictor, file: Path, threshold: float | None) -> Non
         "classes": json.dumps(card.classes),
         "multilabel": json.dumps(card.calibration.multilabel),
         "input": "The whole image, upright, resized bicubically; RGB or grey, from 0 to 255.",
+        "white": str(card.white),
     }
     onnx.helper.set_model_props(
         model, facts | ({} if threshold is None else {"threshold": repr(threshold)})

@@ -17,12 +17,14 @@ from safetensors.torch import load_file, save
 
 from trainables.calibration import Calibration
 from trainables.data.dataset import Shape
-from trainables.data.decode import conform_array
+from trainables.data.decode import WHITE, conform_array
 from trainables.data.decoding import decode_files
 from trainables.data.files import find_images
+from trainables.data.loading import Fit
 from trainables.metrics import confidence_of
 from trainables.models.catalogue import parse_options
 from trainables.models.classifier import Classifier, Views, build_classifier, channels_last
+from trainables.stacking import stacked
 from trainables.training.device import pick_device
 
 
@@ -33,7 +35,13 @@ class Card:
     views: Views
     classes: list[str]
     calibration: Calibration
+    white: int = WHITE  # the value that is white in a 16-bit image
     format: int = 1
+
+    @property
+    def fit(self) -> Fit:
+        """How the training images were decoded."""
+        return Fit(self.shape.size, self.shape.channels, self.white)
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,7 @@ class Predictor:
     def predict(self, *paths: str | os.PathLike[str]) -> list[Prediction]:
         """For image files of any size, or folders of them."""
         files, shape, classes = find_images(paths), self.card.shape, self.card.classes
-        batches = decode_files(files, shape.size, shape.channels)
+        batches = decode_files(files, shape.size, shape.channels, self.card.white)
         chances = np.concatenate([self.probabilities(batch.pixels) for batch in batches])
         labels: list[Any]
         if self.card.calibration.multilabel:
@@ -99,12 +107,8 @@ def in_batches(
     work: Callable[[np.ndarray], np.ndarray], images: np.ndarray, rows: np.ndarray | None
 ) -> np.ndarray:
     rows = np.arange(len(images)) if rows is None else rows
-    first = work(images[rows[:_BATCH]])
-    # Filled in place: small results kept between large temporaries would fragment the heap.
-    results = np.resize(first, (len(rows), first.shape[1]))
-    for start in range(_BATCH, len(rows), _BATCH):
-        results[start : start + _BATCH] = work(images[rows[start : start + _BATCH]])
-    return results
+    parts = (images[rows[start : start + _BATCH]] for start in range(0, len(rows), _BATCH))
+    return stacked(len(rows), ([torch.from_numpy(work(part))] for part in parts))[0]
 
 
 def latency_ms(call: Callable[[], object]) -> float:

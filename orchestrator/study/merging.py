@@ -71,7 +71,8 @@ def override_layer(document: Document, overrides: dict[str, Any]) -> Document:
         if not isinstance(values, dict):
             raise InputError(f"{dotted}: `{section}` is also set as a whole")
         if len(keys) > 1:
-            whole = values.get(keys[0], document.get(section, {}).get(keys[0]))
+            below = document.get(section, {}) if section in (*SECTIONS, "published") else {}
+            whole = values.get(keys[0], below.get(keys[0]))
             value = (whole if isinstance(whole, dict) else {}) | {".".join(keys[1:]): value}
         values[keys[0]] = value
     return layer

@@ -41,13 +41,20 @@ def resolve(document: Document) -> Study:
         if not isinstance(name := document["model"]["name"], str):
             raise InputError("this must be one name. Compare models through `variants`.")
         kind = options_class(name)
-    model, options = _section("model", document["model"], kind, {})
+    given = document.get("train", {})
+    # A model without epochs takes nothing else from `train`, which other variants may need.
+    shared = {} if kind.has_epochs else {k: given[k] for k in given.keys() & kind.model_fields}
+    model, options = _section("model", shared | document["model"], kind, {})
     # Published photos may be mirrored; a user's images may show text or sided things.
     defaults = {"flip": data.name is not None and data.mirrorable} | options.recipe_defaults()
-    given = document.get("train", {})
-    train, _ = _section("train", given if kind.has_epochs else {}, Recipe, defaults)
+    train, _ = _section("train", given, Recipe, defaults)
+    if not kind.has_epochs:
+        train, _ = _section("train", {}, Recipe, defaults)
     with within(""):
         study = Study.model_validate(document | {"model": model, "train": train})
+    scores = study.published.scores if study.published else {}
+    if percent := [name for name, score in scores.items() if score > 1 and name != "loss"]:
+        raise InputError(f"published.scores.{percent[0]}: write a fraction, such as 0.8655")
     if study.search.sampler == "grid" and not study.space.finite:
         raise InputError("search.sampler: a grid needs a `step` on every range of fractions")
     return study

@@ -38,7 +38,6 @@ class Measured:
 class Export:
     difference: float  # the largest, from PyTorch's probabilities
     threshold: float | None
-    test_images: int
     files: list[Measured]  # the last is the one that was written
 
 
@@ -89,7 +88,7 @@ def export(
             write_whole(out, file.read_bytes())
         except OSError as error:
             raise InputError(f"cannot write {out}: {error.strerror}") from None
-    return Export(float(difference), threshold, len(evidence.test_rows), measured)
+    return Export(float(difference), threshold, measured)
 
 
 def _threshold(sweep: PublishedSweep, max_leakage: float) -> float:
@@ -111,7 +110,7 @@ def _dataset(
     fit = Fit(largest=parse_options(predictor.card.model).largest_side)
     spec = sweep.summary.study.data
     if spec.path is not None:  # as they were decoded then, even if the folder has grown
-        fit = Fit(predictor.card.shape.size, predictor.card.shape.channels)
+        fit = predictor.card.fit
         spec = spec.model_copy(update={"path": str(moved or spec.path)})
     try:
         return load_dataset(spec, progress, fit)

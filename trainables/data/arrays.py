@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from trainables.data.decode import to_bytes
+from trainables.data.decode import WHITE, check_range, to_bytes
 from trainables.data.source import PART_NAMES, Listing, Part, Source
-from trainables.errors import InputError
+from trainables.errors import InputError, examples
 
 _PAIRS = [("images", "labels"), ("x", "y")]
 _PART_PAIRS = [("x_{}", "y_{}"), ("{}_x", "{}_y"), ("{}_images", "{}_labels")]
+_PART_GROUPS = ("groups_{}", "{}_groups")
+_CLASSES = ("classes", "class_names")
 
 
 def archive(file: Path) -> Source:
@@ -39,7 +41,7 @@ def _list(names: list[str], get: Callable[[str], np.ndarray]) -> Listing:
         if images.format(word) in names
     }
     for pair in _PAIRS:
-        if not found and pair[0] in names:
+        if Part.TRAIN not in found and pair[0] in names:
             found[Part.TRAIN] = pair
     if not found or not all(labels in names for _, labels in found.values()):
         raise ValueError(
@@ -55,17 +57,36 @@ def _list(names: list[str], get: Callable[[str], np.ndarray]) -> Listing:
                 f"`{found[part][0]}` has {len(images)} images for {len(labels)} labels"
             )
     listing = Listing.of_parts((), parts)
-    given = next((get(n) for n in ("classes", "class_names") if n in names), None)
+    given = next((get(name) for name in _CLASSES if name in names), None)
     labels, classes = _labels(listing.labels, None if given is None else given.astype(str).tolist())
-    groups = get("groups").astype(str).tolist() if "groups" in names else None
-    if groups is not None and len(groups) != len(labels):
-        raise ValueError(f"`groups` has {len(groups)} entries for {len(labels)} images")
-    pixels = _pixels(np.asarray(listing.images))
-    return replace(listing, images=pixels, labels=labels, classes=classes, groups=groups)
+    grouping = _group_names(names, list(parts))
+    groups = [each for name in grouping for each in get(name).ravel().astype(str).tolist()]
+    if grouping and len(groups) != len(labels):
+        raise ValueError(f"`{grouping[0]}` gives {len(groups)} groups for {len(labels)} images")
+    unused = sorted(set(names).difference(*found.values(), grouping, _CLASSES))
+    return replace(
+        listing,
+        images=_pixels(np.asarray(listing.images)),
+        labels=labels,
+        classes=classes,
+        groups=groups or None,
+        notes=[f"these arrays are not used: {examples(unused)}"] if unused else [],
+    )
+
+
+def _group_names(names: list[str], parts: list[Part]) -> list[str]:
+    """One array for all images, or one per part."""
+    by_part = {
+        part: name
+        for word, part in PART_NAMES.items()
+        for pattern in _PART_GROUPS
+        if (name := pattern.format(word)) in names
+    }
+    return ["groups"] if "groups" in names else [by_part[part] for part in parts if part in by_part]
 
 
 def _pixels(images: np.ndarray) -> np.ndarray:
-    """uint8 (N, H, W, C)."""
+    """(N, H, W, C) of uint8, or of uint16 if they need more bits."""
     if images.ndim == 3:
         images = images[..., None]
     elif images.shape[3] not in (1, 3, 4):
@@ -76,10 +97,19 @@ def _pixels(images: np.ndarray) -> np.ndarray:
         return images
     if images.dtype.kind not in "buif":
         raise ValueError(f"the images are of type {images.dtype}, not numbers")
-    if images.dtype.kind == "f" and -1 <= images.min() < 0 and images.max() <= 1:
-        images = (images + 1) / 2
-    brightest = images.max()
-    return to_bytes(images, next((white for white in (1, 255) if brightest <= white), 65535))
+    darkest, brightest = images.min(), images.max()
+    if images.dtype.kind == "f" and -1 <= darkest < 0 and brightest <= 1:
+        return to_bytes((images + 1) / 2, 1)
+    # Resizing and standardising overshoot, and the next larger range would then blacken them.
+    if (1 < brightest < 16 or 255 < brightest < 320) and (images % 1).any():
+        raise ValueError(
+            f"pixels run from {darkest:g} to {brightest:g}. "
+            "Scale or clip them to run from 0 to 1, or from 0 to 255."
+        )
+    if brightest > 255:
+        check_range(images, WHITE)
+        return np.rint(images).astype(np.uint16)
+    return to_bytes(images, 1 if brightest <= 1 else 255)
 
 
 def _labels(labels: np.ndarray, names: list[str] | None) -> tuple[np.ndarray, list[str]]:

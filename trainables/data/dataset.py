@@ -34,6 +34,7 @@ class Dataset:
     groups: np.ndarray  # (N,) str
     fingerprint: str  # of the content, wherever the files lie
     notes: tuple[str, ...]
+    white: int  # the value that was white in a 16-bit image
 
     @property
     def multilabel(self) -> bool:
@@ -59,6 +60,7 @@ def _open(entry: str, folder: Path) -> Dataset:
             classes=tuple(about["classes"]),
             fingerprint=about["fingerprint"],
             notes=tuple(about["notes"]),
+            white=about["white"],
             **index,
         )
 
@@ -67,7 +69,9 @@ def digest(content: np.ndarray | bytes) -> int:
     return int.from_bytes(hashlib.sha256(bytes(content)).digest()[:8])
 
 
-def write_index(folder: Path, listing: Listing, digests: np.ndarray, checksums: np.ndarray) -> None:
+def write_index(
+    folder: Path, listing: Listing, white: int, digests: np.ndarray, checksums: np.ndarray
+) -> None:
     """Everything but `images.npy`."""
     count = len(digests)
     content = {
@@ -82,5 +86,5 @@ def write_index(folder: Path, listing: Listing, digests: np.ndarray, checksums: 
     content |= {"ids": np.array(listing.ids), "checksums": checksums}
     np.savez(folder / "index.npz", allow_pickle=False, **content)
     about = {"classes": list(listing.classes), "fingerprint": hashed.hexdigest()[:20]}
-    about["notes"] = list(listing.notes)
+    about |= {"notes": list(listing.notes), "white": white}
     (folder / "about.json").write_text(json.dumps(about), encoding="utf-8")

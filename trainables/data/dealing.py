@@ -33,9 +33,11 @@ def deal(
     # Large groups go first, so that small ones can even out what they unbalance.
     members, ends = np.argsort(groups, kind="stable"), np.cumsum(sizes)
     several = np.flatnonzero((sizes > 1) & (side_of_group == FREE))
+    room = 2 * target.sum(1)  # a larger group would put a side further off than none
     for group in several[np.argsort(-sizes[several] * random.uniform(0.5, 1.5, len(several)))]:
         rows = members[ends[group] - sizes[group] : ends[group]]
-        side = (need[:, strata[rows]] / target[:, strata[rows]]).sum(1).argmax()
+        wanting = (need[:, strata[rows]] / target[:, strata[rows]]).sum(1)
+        side = np.where(room >= min(len(rows), room.max()), wanting, -np.inf).argmax()
         sides[rows] = side
         np.subtract.at(need[side], strata[rows], 1)
 

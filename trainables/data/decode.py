@@ -7,11 +7,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 MAX_PIXELS = 200_000_000  # in one file
+WHITE = 65535  # in a 16-bit image that uses all its bits
 
 # Named, so that no file makes Pillow start a program, as PostScript would.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
-_DEEP = ("I", "I;16", "I;16L", "I;16B", "I;16N")
-GREY_MODES = ("1", "L", "LA", "F", *_DEEP)
+DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N")
+GREY_MODES = ("1", "L", "LA", "F", *DEEP_MODES)
 # What Pillow raises for a file that is damaged, too large or no image.
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 
@@ -24,7 +25,8 @@ def open_image(file: Path | IO[bytes]) -> Image.Image:
     image = Image.open(file, formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
         image.close()
-        raise ValueError(f"{image.width}×{image.height} is more than {MAX_PIXELS:,} pixels")
+        size = f"{image.width}×{image.height}"
+        raise Image.DecompressionBombError(f"{size} is more than {MAX_PIXELS:,} pixels")
     return image
 
 
@@ -34,17 +36,22 @@ def explain(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def decode(file: Path | IO[bytes], size: Size, channels: int) -> np.ndarray:
+def decode(file: Path | IO[bytes], size: Size, channels: int, white: int = WHITE) -> np.ndarray:
     """The whole image, upright, as uint8 (height, width, channels)."""
     with open_image(file) as image:
         image.draft(None, (2 * max(size),) * 2)  # a large JPEG is decoded at a fraction of its size
+        # Pillow would write the tags back after turning, and fails on any that a camera mistyped.
+        image.getexif()
+        image.info.pop("exif", None)
         ImageOps.exif_transpose(image, in_place=True)
+        if image.mode in (*DEEP_MODES, "F"):
+            values = np.asarray(image)
+            pixels = to_bytes(values, 1) if image.mode == "F" else deep_to_bytes(values, white)
+            return conform(Image.fromarray(pixels), size, channels)
         return conform(image, size, channels)
 
 
 def conform(image: Image.Image, size: Size, channels: int) -> np.ndarray:
-    if image.mode in (*_DEEP, "F"):
-        image = Image.fromarray(to_bytes(np.asarray(image), 1 if image.mode == "F" else 65535))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
@@ -59,8 +66,22 @@ def conform_array(pixels: np.ndarray, size: Size, channels: int) -> np.ndarray:
     return conform(Image.fromarray(pixels[..., 0] if grey else pixels), size, channels)
 
 
-def to_bytes(values: np.ndarray, white: float) -> np.ndarray:
-    """Scale from 0 to `white`; nothing is clipped."""
+def white_for(brightest: float) -> int:
+    """Cameras and scanners often keep 8, 10, 12 or 14 bits in 16."""
+    return next((2**bits - 1 for bits in (8, 10, 12, 14) if brightest < 2**bits), WHITE)
+
+
+def deep_to_bytes(values: np.ndarray, white: int) -> np.ndarray:
+    """`white` comes from a model's training images, so a later image may be brighter."""
+    check_range(values, WHITE)
+    return to_bytes(np.minimum(values, white), white)
+
+
+def to_bytes(values: np.ndarray, white: int) -> np.ndarray:
+    check_range(values, white)
+    return np.rint(values * np.float32(255 / white)).astype(np.uint8)
+
+
+def check_range(values: np.ndarray, white: int) -> None:
     if not 0 <= values.min() <= values.max() <= white:
         raise ValueError(f"pixels run from {values.min()} to {values.max()}, not from 0 to {white}")
-    return np.rint(values * np.float32(255 / white)).astype(np.uint8)

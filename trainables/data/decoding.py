@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from PIL.Image import DecompressionBombError
 
 from trainables.data import decode
 from trainables.data.dataset import digest
@@ -23,6 +24,7 @@ Output = TypeVar("Output")
 class Header:
     size: Size
     grey: bool
+    brightest: int | None  # of a 16-bit image, which is read whole to find it
 
 
 class Batch(NamedTuple):
@@ -30,16 +32,19 @@ class Batch(NamedTuple):
     checksums: list[int]  # of the originals, so the same at any size
 
 
-def read_headers(files: Sequence[Path]) -> list[Header | str]:
-    """For a file that cannot be opened, the reason."""
-    return [each for chunk in _in_parallel(_headers, files, 1000) for each in chunk]
+def read_headers(files: Sequence[Path]) -> list[Header]:
+    """Refuses oversized images at once. Damaged ones are left out, for decoding to list in full."""
+    found = [each for chunk in _in_parallel(_headers, files, 1000) for each in chunk]
+    if oversized := [each for each in found if isinstance(each, str)]:
+        raise InputError(listed(f"{len(oversized)} image(s) are too large", oversized))
+    return [each for each in found if isinstance(each, Header)]
 
 
-def decode_files(files: Sequence[Path], size: Size, channels: int) -> Iterator[Batch]:
+def decode_files(files: Sequence[Path], size: Size, channels: int, white: int) -> Iterator[Batch]:
     """Batches in order. Raises at the end if any file failed, naming all that did."""
     problems: list[str] = []
     count = int(np.clip(min(_CHUNK_BYTES // (size[0] * size[1] * 3), len(files) // 32), 1, 1000))
-    for batch, failed in _in_parallel(_decode, files, count, size, channels):
+    for batch, failed in _in_parallel(_decode, files, count, size, channels, white):
         problems += failed
         yield batch
     if problems:
@@ -67,20 +72,25 @@ def _headers(files: list[Any]) -> list[Header | str]:
     for file in files:
         try:
             with decode.open_image(file) as image:
-                headers.append(Header(image.size[::-1], image.mode in decode.GREY_MODES))
-        except decode.UNREADABLE as error:
-            headers.append(decode.explain(error))
+                brightest = (
+                    int(np.asarray(image).max()) if image.mode in decode.DEEP_MODES else None
+                )
+                headers.append(Header(image.size[::-1], image.mode in decode.GREY_MODES, brightest))
+        except DecompressionBombError as error:
+            headers.append(f"{file}: {error}")
+        except decode.UNREADABLE:
+            continue
     return headers
 
 
-def _decode(files: list[str], size: Size, channels: int) -> tuple[Batch, list[str]]:
+def _decode(files: list[str], size: Size, channels: int, white: int) -> tuple[Batch, list[str]]:
     warnings.filterwarnings("ignore", module="PIL")
     batch = Batch(np.zeros((len(files), *size, channels), np.uint8), [0] * len(files))
     problems = []
     for row, file in enumerate(files):
         try:
             with Path(file).open("rb") as stream:
-                batch.pixels[row] = decode.decode(stream, size, channels)
+                batch.pixels[row] = decode.decode(stream, size, channels, white)
                 stream.seek(0)
                 batch.checksums[row] = digest(stream.read())
         except decode.UNREADABLE as error:

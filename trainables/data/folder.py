@@ -1,6 +1,8 @@
 """A folder per class, with or without train, val and test above them."""
 
 import os
+import re
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ def class_folders(root: Path) -> Source:
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from None
     assert not isinstance(listing.images, np.ndarray)
-    return Source(listing.images, lambda: listing, decodes=True, options=listing.notes)
+    return Source(listing.images, lambda: listing, decodes=True, options=(root, listing.notes))
 
 
 def _list(root: Path) -> Listing:
@@ -41,22 +43,44 @@ def _list(root: Path) -> Listing:
     files, names, parts = zip(*found, strict=True)
     classes, labels = np.unique(names, return_inverse=True)
     start = len(str(root / "x")) - 1
+    ids = [composed(file[start:]).replace(os.sep, "/") for file in files]
     skipped = f"{len(others)} file(s) are not images: {examples([o[start:] for o in others])}"
+    notes = [composed(skipped)] if others else []
     return Listing(
         images=[Path(file) for file in files],
         labels=labels,
         classes=classes.tolist(),
-        ids=[composed(file[start:]).replace(os.sep, "/") for file in files],
+        ids=ids,
         parts=np.array(parts),
-        notes=[composed(skipped)] if others else [],
+        notes=notes + (_layout_notes(ids) if root in folders else []),
     )
+
+
+def _layout_notes(ids: list[str]) -> list[str]:
+    """The same folders inside every class folder may be the real classes, or a split."""
+    inner = defaultdict(set)
+    for name, *below, _ in (each.split("/") for each in ids):
+        inner[name].update(below[:1])
+    shared = sorted(set.intersection(*inner.values()))
+    if len(inner) < 2 or len(shared) < 2:
+        return []
+    return [f"the classes are {examples(sorted(inner))}; each pools its folders {examples(shared)}"]
 
 
 def _part_folders(root: Path) -> dict[Path, Part]:
     """`train` may also be a class, beside `bus` and `car`; then it holds no folders."""
     folders = [Path(entry) for entry in entries(root) if entry.is_dir()]
-    parts = {f: PART_NAMES[f.name.lower()] for f in folders if f.name.lower() in PART_NAMES}
-    if not any(entry.is_dir() for folder in parts for entry in entries(folder)):
+    parts = {
+        folder: PART_NAMES[word]
+        for folder in folders
+        for word in re.findall("[a-z]+", folder.name.lower())
+        if word in PART_NAMES
+    }
+    split = len(set(parts.values())) > 1
+    if not split:  # `training_set` is a part beside `test_set`, but `train_station` is a class
+        parts = {f: part for f, part in parts.items() if f.name.lower() in PART_NAMES}
+    nested = any(entry.is_dir() for folder in parts for entry in entries(folder))
+    if not (nested or (split and len(parts) == len(folders))):
         return {root: Part.TRAIN}
     strays = [f.name for f in folders if f not in parts and any(map(is_image, walk(f)))]
     if strays:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trainables.data.decode import Size
-from trainables.data.decoding import Header, read_headers
+from trainables.data.decoding import read_headers
 from trainables.data.loading import natural_size
 from trainables.data.source import Listing, Part
 from trainables.data.spec import MAX_SIZE
@@ -64,7 +64,7 @@ def inspect(listing: Listing) -> Findings:
     if isinstance(images, np.ndarray):
         sizes = Counter({(images.shape[1], images.shape[2]): len(images)})
     else:
-        sizes = Counter(each.size for each in read_headers(images) if isinstance(each, Header))
+        sizes = Counter(each.size for each in read_headers(images))
     counts = (labels == 1).sum(0) if labels.ndim == 2 else np.bincount(labels)
     parts = Counter(() if listing.parts is None else listing.parts.tolist())
     return Findings(

@@ -4,7 +4,7 @@ import math
 import shutil
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -12,14 +12,14 @@ import numpy as np
 
 from trainables import cache
 from trainables.data.dataset import Dataset, digest, open_dataset, write_index
-from trainables.data.decode import Size, conform_array
-from trainables.data.decoding import Batch, Header, decode_files, read_headers
+from trainables.data.decode import WHITE, Size, conform_array, deep_to_bytes, white_for
+from trainables.data.decoding import Batch, decode_files, read_headers
 from trainables.data.published import PUBLISHED
 from trainables.data.source import Listing, Progress, Source, unwatched
 from trainables.data.spec import MAX_SIZE, DataSpec
 from trainables.errors import InputError, nearest
 
-_FORMAT = 3  # of a cache entry; raise it when decoding gives other pixels
+_FORMAT = 4  # of a cache entry; raise it when decoding gives other pixels
 _ARRAY_ROWS = 1000
 
 
@@ -29,6 +29,7 @@ class Fit:
 
     size: Size | None = None
     channels: int | None = None
+    white: int | None = None  # the value that is white in a 16-bit image
     largest: int = 64  # the side that files are reduced to, if they are larger and `size` is open
 
 
@@ -37,7 +38,7 @@ def load_dataset(spec: DataSpec, progress: Progress = unwatched, fit: Fit = Fit(
     if spec.size is not None:
         fit = Fit((spec.size, spec.size))
     # The publishers' arrays keep their size, so every model shares one entry.
-    stated = fit.size, fit.channels, fit.largest if source.decodes else None
+    stated = fit.size, fit.channels, fit.white, fit.largest if source.decodes else None
     entry = f"images/{cache.key(_FORMAT, spec.name, stated, source.options, _stats(source))}"
     cache.ensure(entry, lambda folder: _write(folder, source.read(), fit, progress))
     return open_dataset(entry)
@@ -75,7 +76,7 @@ def _stats(source: Source) -> list[object]:
 
 def _write(folder: Path, listing: Listing, fit: Fit, progress: Progress) -> None:
     """Streams to the disk, so memory does not grow with the number of images."""
-    count, (size, channels, batches) = len(listing.ids), _decoded(listing, fit)
+    count, (size, channels, white, batches) = len(listing.ids), _decoded(listing, fit)
     shape = (count, *size, channels)
     if math.prod(shape) > (free := shutil.disk_usage(folder).free):
         raise InputError(
@@ -92,26 +93,32 @@ def _write(folder: Path, listing: Listing, fit: Fit, progress: Progress) -> None
             digests += map(digest, batch.pixels)
             checksums += batch.checksums
             progress(len(digests), count)
-    write_index(folder, listing, np.array(digests, np.uint64), np.array(checksums, np.uint64))
+    if fit.white is None and white != WHITE:
+        note = f"no 16-bit value exceeds {white}, so that is taken for white"
+        listing = replace(listing, notes=[*listing.notes, note])
+    write_index(folder, listing, white, *np.array([digests, checksums], np.uint64))
 
 
-def _decoded(listing: Listing, fit: Fit) -> tuple[Size, int, Iterator[Batch]]:
+def _decoded(listing: Listing, fit: Fit) -> tuple[Size, int, int, Iterator[Batch]]:
     images = listing.images
-    if not isinstance(images, np.ndarray):
-        size, channels = fit.size, fit.channels
-        if size is None or channels is None:
-            headers = [each for each in read_headers(images) if isinstance(each, Header)]
-            size = size or natural_size([header.size for header in headers], fit.largest)
-            channels = channels or (1 if all(header.grey for header in headers) else 3)
-        return size, channels, decode_files(images, size, channels)
+    if isinstance(images, np.ndarray):
+        size = fit.size or natural_size([(images.shape[1], images.shape[2])], MAX_SIZE)
+        channels = fit.channels or min(images.shape[3], 3)
+        white = fit.white or (WHITE if images.dtype == np.uint8 else white_for(images.max()))
+        parts = (images[at : at + _ARRAY_ROWS] for at in range(0, len(images), _ARRAY_ROWS))
+        return size, channels, white, (_conformed(part, size, channels, white) for part in parts)
 
-    own: Size = images.shape[1], images.shape[2]
-    wanted = fit.size or natural_size([own], MAX_SIZE), fit.channels or min(images.shape[3], 3)
-    parts = (images[at : at + _ARRAY_ROWS] for at in range(0, len(images), _ARRAY_ROWS))
-    return *wanted, (_conformed(np.ascontiguousarray(part), *wanted) for part in parts)
+    headers = [] if fit.size and fit.channels and fit.white else read_headers(images)
+    size = fit.size or natural_size([header.size for header in headers], fit.largest)
+    channels = fit.channels or (1 if all(header.grey for header in headers) else 3)
+    deep = [header.brightest for header in headers if header.brightest is not None]
+    white = fit.white or white_for(max(deep, default=WHITE))
+    return size, channels, white, decode_files(images, size, channels, white)
 
 
-def _conformed(images: np.ndarray, size: Size, channels: int) -> Batch:
+def _conformed(images: np.ndarray, size: Size, channels: int, white: int) -> Batch:
+    images = images if images.dtype == np.uint8 else deep_to_bytes(images, white)
+    images = np.ascontiguousarray(images)
     pixels = np.stack([conform_array(each, size, channels) for each in images])
     return Batch(pixels, [digest(each) for each in images])
 

@@ -12,7 +12,7 @@ from trainables.data.files import composed
 from trainables.data.sheet import Row, read_rows
 from trainables.data.source import PART_NAMES, Listing, Part, Source
 from trainables.data.spec import DataSpec
-from trainables.errors import InputError, listed
+from trainables.errors import InputError, examples, listed
 
 
 @dataclass
@@ -26,14 +26,14 @@ class _Image:
 
 def manifest(file: Path, spec: DataSpec) -> Source:
     try:
-        listing = _list(read_rows(file, spec.columns), file.parent, spec.label_separator)
+        listing = _list(*read_rows(file, spec.columns), file.parent, spec.label_separator)
     except (InputError, OSError) as error:
         raise InputError(f"{file}: {error}") from None
     options = spec.columns.model_dump(), spec.label_separator
     return Source([file, *listing.images], lambda: listing, decodes=True, options=options)
 
 
-def _list(rows: list[Row], folder: Path, separator: str | None) -> Listing:
+def _list(rows: list[Row], unused: list[str], folder: Path, separator: str | None) -> Listing:
     pattern = _separator_pattern({cells["label"] for _, cells in rows}, separator)
     images: dict[str, _Image] = {}
     problems = []
@@ -57,7 +57,7 @@ def _list(rows: list[Row], folder: Path, separator: str | None) -> Listing:
     if not several:
         problems += [f"line {each.line}: no label" for each in images.values() if not each.labels]
     classes = sorted(set().union(*(image.labels for image in images.values())))
-    problems += _near_twins(classes)
+    problems += _near_twins(classes) + _merged_cells(list(images.values()))
     if problems or not images:
         raise InputError(listed("the manifest has problems", problems or ["it lists no images"]))
 
@@ -71,16 +71,46 @@ def _list(rows: list[Row], folder: Path, separator: str | None) -> Listing:
             labels[row, [numbers[name] for name in image.labels]] = 1
         else:
             labels[row] = numbers[next(iter(image.labels))]
-    note = "multi-label, because {} image(s) have several labels, such as {}"
+    groups = _spelt_alike([image.group for image in ordered])
+    notes = _group_notes(groups, unused)
+    if several:
+        count = f"{len(several)} image(s) have several labels"
+        notes.append(f"multi-label, because {count}, such as {several[0]}")
     return Listing(
         images=[image.file for image in ordered],
         labels=labels,
         classes=classes,
         ids=ids,
         parts=np.array([image.part for image in ordered]),
-        groups=[image.group for image in ordered],
-        notes=[note.format(len(several), several[0])] if several else [],
+        groups=groups,
+        notes=notes,
     )
+
+
+def _merged_cells(images: list[_Image]) -> list[str]:
+    """A spreadsheet saves a merged cell's text in its first row alone."""
+    named = [image.group.casefold() for image in images if image.group]
+    blank = [image.line for image in images if not image.group]
+    if not (blank and images[0].group and len(set(named)) == len(named)):
+        return []
+    return [
+        f"line {blank[0]}: no group, and no group has a second image. If the cells were merged, "
+        "write the group in every row; if there are no groups, remove the column."
+    ]
+
+
+def _spelt_alike(groups: list[str]) -> list[str]:
+    """P3 and p3 are one patient."""
+    spellings = {name.casefold(): name for name in sorted(set(groups))}
+    return [spellings[name.casefold()] for name in groups]
+
+
+def _group_notes(groups: list[str], unused: list[str]) -> list[str]:
+    if any(groups):
+        alone = groups.count("")
+        return [f"{alone:,} image(s) have no group, and count as independent"] if alone else []
+    advice = "If one says which images belong together, name it as data.columns.group"
+    return [f"these columns are not used: {examples(unused)}. {advice}"] if unused else []
 
 
 def _tidy(text: str) -> str:

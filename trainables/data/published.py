@@ -4,21 +4,21 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedData:
     reader: str  # `module:function`, called with the data folder; returns a Source
     images: int  # in the whole of it
     mirrorable: bool = True
 
 
 PUBLISHED = {
-    "digits": Published("trainables.data.digits:digits", 1797, mirrorable=False),
-    "cifar10": Published("trainables.data.cifar:cifar10", 60_000),
-    "cifar100": Published("trainables.data.cifar:cifar100", 60_000),
-    "mnist": Published("trainables.data.mnist:mnist", 70_000, mirrorable=False),
-    "fashion-mnist": Published("trainables.data.mnist:fashion_mnist", 70_000),
-    "svhn": Published("trainables.data.svhn:svhn", 99_289, mirrorable=False),
-    "miniplaces": Published("trainables.data.miniplaces:miniplaces", 110_000),
-    "voc2006": Published("trainables.data.voc:voc2006", 5304),
-    "voc2007": Published("trainables.data.voc:voc2007", 9963),
-    "voc2012": Published("trainables.data.voc:voc2012", 11_540),
+    "digits": PublishedData("trainables.data.digits:digits", 1797, mirrorable=False),
+    "cifar10": PublishedData("trainables.data.cifar:cifar10", 60_000),
+    "cifar100": PublishedData("trainables.data.cifar:cifar100", 60_000),
+    "mnist": PublishedData("trainables.data.mnist:mnist", 70_000, mirrorable=False),
+    "fashion-mnist": PublishedData("trainables.data.mnist:fashion_mnist", 70_000),
+    "svhn": PublishedData("trainables.data.svhn:svhn", 99_289, mirrorable=False),
+    "miniplaces": PublishedData("trainables.data.miniplaces:miniplaces", 110_000),
+    "voc2006": PublishedData("trainables.data.voc:voc2006", 5304),
+    "voc2007": PublishedData("trainables.data.voc:voc2007", 9963),
+    "voc2012": PublishedData("trainables.data.voc:voc2012", 11_540),
 }

@@ -3,7 +3,10 @@
 import csv
 import io
 import re
+from collections.abc import Iterator
+from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 from charset_normalizer import from_bytes
 
@@ -13,45 +16,61 @@ from trainables.errors import InputError, nearest
 
 MAX_BYTES = 500_000_000
 _HEADER_ROWS = 30  # titles and notes may stand above the header
+_GROUPS = ("group", "patient", "subject", "participant", "video")
+_IDS = ("", "id", "no", "nr", "num", "number", "code")
 _USUAL = {
     "path": "path file filename filepath image images img imagepath imgpath imagename imagefile",
     "label": "label labels class classes classname category categories target tags tag diagnosis",
     "split": "split set subset partition",
-    "group": "group groupid patient patientid subject subjectid video videoid partid lesionid",
+    "group": " ".join([*map("".join, product(_GROUPS, _IDS)), "partid", "lesionid"]),
 }
 
 Row = tuple[int, dict[str, str]]  # line number, and cells by role
 
 
-def read_rows(file: Path, columns: Columns) -> list[Row]:
+def read_rows(file: Path, columns: Columns) -> tuple[list[Row], list[str]]:
+    """Also the names of the columns that have no role."""
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"a manifest may have at most {MAX_BYTES:,} bytes")
     text = from_bytes(file.read_bytes(), threshold=2, cp_isolation=["utf_8", "utf_16", "cp1252"])
     if (best := text.best()) is None:
         raise InputError("this is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.")
     try:
-        return _rows(str(best), columns)
+        return _rows(io.StringIO(str(best), newline="").readlines(), columns)
     except csv.Error as error:
         raise InputError(f"this is not a well-formed CSV file: {error}") from None
 
 
-def _rows(text: str, columns: Columns) -> list[Row]:
+def _rows(lines: list[str], columns: Columns) -> tuple[list[Row], list[str]]:
     widest: list[str] = []
     for delimiter in ",;\t|":
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        for _, header in zip(range(_HEADER_ROWS), reader, strict=False):
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        for header in islice(reader, _HEADER_ROWS):
             widest = max(widest, header, key=len)
             if {"path", "label"} <= (places := _places(header, columns)).keys():
                 _check_named(header, columns, places)
-                lines = ((reader.line_num, cells) for cells in reader if cells != header)
-                return [row for line, cells in lines if (row := _row(line, cells, header, places))]
+                body = ((line, cells) for line, cells in _body(reader, lines) if cells != header)
+                rows = [row for line, cells in body if (row := _row(line, cells, header, places))]
+                others = [name for at, name in enumerate(header) if at not in places.values()]
+                return rows, [name.strip() for name in others if name.strip()]
     _check_named(widest, columns, _places(widest, columns))
     raise InputError(
         f"no header names a path column and a label column (found: {', '.join(widest)[:200]}). "
         "Call them `path` and `label`, or say `data: {columns: {path: …, label: …}}`."
     )
+
+
+def _body(reader: Any, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """A row over several lines is read strictly, as a stray quote would swallow the next rows."""
+    before = reader.line_num
+    for cells in reader:
+        if reader.line_num > before + 1:
+            try:
+                next(csv.reader(lines[before : reader.line_num], reader.dialect, strict=True))
+            except csv.Error:
+                raise InputError(f"line {before + 1} opens a quote and never closes it") from None
+        before = reader.line_num
+        yield before, cells
 
 
 def _plain(name: str) -> str:

@@ -32,7 +32,7 @@ PART_NAMES = {
 
 @dataclass(frozen=True)
 class Listing:
-    images: np.ndarray | Sequence[Path]  # uint8 (N, H, W, 1, 3 or 4), or files to decode
+    images: np.ndarray | Sequence[Path]  # uint8 or uint16 (N, H, W, 1, 3 or 4), or files to decode
     labels: np.ndarray  # (N,) class numbers, or (N, K) of 1, 0 and -1 (left out for that class)
     classes: Sequence[str]
     ids: Sequence[str]

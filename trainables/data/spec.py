@@ -45,7 +45,7 @@ class DataSpec(Settings):
     columns: Columns = Columns()
     """A manifest's `path`, `label`, `split` and `group` columns, if they have unusual names."""
     label_separator: str | None = None
-    """What parts several labels in a manifest's cell; '' for nothing. Default: ; or |."""
+    """What parts several labels in a cell, in quotes; '' for nothing. Default: ; or |."""
     share_pictures: bool = False
     """Let thumbnails of your own images go to a remote tracking server."""
 

@@ -28,7 +28,8 @@ def command(name: str, path: str, as_json: bool) -> None:
     rows = [(metric, score_text(metric, value)) for metric, value in result.scores.items()]
     terminal.show(
         f"{result.name} on {plural(result.images, 'image')}, {result.from_test_set:,} of them from "
-        f"its own test set; {result.left_out:,} left out because the sweep trained on them",
+        f"its own test set; {result.left_out:,} left out because the sweep trained on them "
+        "or their groups",
         *result.notes,
         terminal.table(["Metric", "Score"], rows),
     )
