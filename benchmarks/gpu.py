@@ -16,6 +16,7 @@ from benchmarks.common import hardware
 from benchmarks.throughput import invent_images, make_trial, measure
 from trainables.jobs import Recorder
 from trainables.models.catalogue import MetENetOptions
+from trainables.training.device import pick_device
 from trainables.training.loop import NetworkLearner
 
 
@@ -72,8 +73,8 @@ def streams(steps: int = 300) -> None:
 
 
 if __name__ == "__main__":
-    if not torch.cuda.is_available():
-        sys.exit("This needs a CUDA GPU.")
+    if not pick_device().cuda or pick_device().precision == torch.float16:
+        sys.exit("This needs a CUDA GPU that trains in bf16 or fp32, as fp16 has no graphs.")
     print(hardware())
     for part in sys.argv[1:] or ["speed", "agreement", "memory", "streams"]:
         globals()[part]()

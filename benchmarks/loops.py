@@ -98,6 +98,8 @@ class Stock(Loop):
             self.recipe.batch_size,
             shuffle=training,
             num_workers=4 if self.device.cuda else 0,  # on a CPU they would take the trials' cores
+            # Linux's default; a spawned worker would import torch again for every epoch.
+            multiprocessing_context="fork" if self.device.cuda else None,
             pin_memory=self.device.cuda,
         )
         for inputs, targets in loader:

@@ -25,7 +25,9 @@ def test_every_recipe_learns_across_a_pause(monkeypatch, recipe, graphs):
     monkeypatch.setenv("SWEEP_CUDA_GRAPHS", graphs)
     job = trial(900, epochs=8, **recipe | {"flip": False, "crop": 0})
     paused, _ = run(replace(job, epochs=3))
-    outcome, _ = run(replace(job, checkpoint=paused.checkpoint))
+    learner = NetworkLearner(replace(job, checkpoint=paused.checkpoint), Recorder())
+    outcome = learner.fit()
+    assert learner.run_step is learner.step or learner.run_step.graph is not None
     assert outcome.score > 0.7 and not outcome.device.startswith("CPU")
 
 

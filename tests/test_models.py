@@ -43,6 +43,13 @@ def test_every_model_gives_logits_and_gradients(name, shape):
     assert all(each.grad is not None and each.grad.isfinite().all() for each in model.parameters())
 
 
+def test_strided_shortcuts_of_few_channels_train():
+    model = channels_last(build("improvednet", CIFAR, filters=3))
+    assert not model.preprocessing.channels_last
+    model(torch.ones(16, 32, 32, 3)).sum().backward()
+    assert channels_last(build("improvednet", CIFAR)).preprocessing.channels_last
+
+
 def test_any_depth_of_metenet_fits_any_image():
     assert build("metenet", Shape(1, 3, (5, 2)), blocks=6, filters=2)(torch.ones(2, 5, 2, 1)).shape
 

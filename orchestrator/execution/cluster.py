@@ -33,7 +33,10 @@ DRIVER_ENVIRONMENT = {
     "TUNE_MAX_PENDING_TRIALS_PG": "1000",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
 }
-WORKER_ENVIRONMENT = {"RAY_CHDIR_TO_TRIAL_DIR": "0"} | ALLOCATOR_ENVIRONMENT
+WORKER_ENVIRONMENT = ALLOCATOR_ENVIRONMENT | {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # hides the GPUs from a slot that was given none
+}
 TOKEN_ADVICE = (
     "Put the cluster's token in ~/.ray/auth_token or RAY_AUTH_TOKEN; "
     "if it runs without one, set RAY_AUTH_MODE=disabled."

@@ -27,8 +27,6 @@ from trainables.errors import InputError, SweepError
 _REFRESH_SECONDS = 1.0
 _CONNECT_SECONDS = 5.0
 _IDLE_SECONDS = 60
-# Hides a node's GPUs from a slot that was given none.
-_CPU_SLOTS_STAY_ON_THE_CPU = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
 
 
 class _Roll:
@@ -112,7 +110,7 @@ def _connect(address: str) -> None:
         with mock.patch("ray._private.utils.set_sigterm_handler"):
             ray.init(
                 address=_reachable(address),
-                runtime_env={"env_vars": WORKER_ENVIRONMENT | _CPU_SLOTS_STAY_ON_THE_CPU},
+                runtime_env={"env_vars": WORKER_ENVIRONMENT},
                 log_to_driver=False,
                 logging_level=logging.CRITICAL,
             )

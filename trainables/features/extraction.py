@@ -1,7 +1,7 @@
 """Extracting features once per backbone and machine. Slots share the work, a chunk each."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +11,10 @@ import torch
 from trainables import cache
 from trainables.data.dataset import Dataset
 from trainables.models.classifier import Classifier
+from trainables.stacking import stacked
 
 _FORMAT = 1
+_LAYERS = ("penultimate", "logits")
 _CHUNKS, _CHUNK_ROWS = 16, (32, 2048)
 
 
@@ -44,18 +46,15 @@ class Extractor:
         ]
 
     @torch.no_grad()
-    def run(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        pixels = torch.from_numpy(self.dataset.images[rows]).to(self.model.mean.device)
-        return {layer: values.cpu().numpy() for layer, values in self.model(pixels).items()}
+    def run(self, rows: np.ndarray) -> dict[str, torch.Tensor]:
+        return self.model(torch.from_numpy(self.dataset.images[rows]).to(self.model.mean.device))
 
     def _extract(self, rows: np.ndarray, pulse: Callable[[], None], folder: Path) -> None:
-        layers: dict[str, np.ndarray] = {}  # filled in place, which keeps the heap whole
-        for start in range(0, len(rows), self.batch_size):
-            pulse()
-            part = slice(start, start + self.batch_size)
-            for layer, values in self.run(rows[part]).items():
-                if layer not in layers:
-                    layers[layer] = np.empty((len(rows), values.shape[1]), np.float32)
-                layers[layer][part] = values
-        for layer, values in layers.items():
+        def outputs() -> Iterator[list[torch.Tensor]]:
+            for start in range(0, len(rows), self.batch_size):
+                pulse()
+                values = self.run(rows[start : start + self.batch_size])
+                yield [values[layer] for layer in _LAYERS]
+
+        for layer, values in zip(_LAYERS, stacked(len(rows), outputs()), strict=True):
             np.save(folder / f"{layer}.npy", values)

@@ -77,8 +77,11 @@ class FeatureLearner(Learner):
         return Classifier(network, self.dataset.shape.channels).to(self.device.where).eval()
 
     def pace(self) -> Pace:
-        rows, started = self.seen[:4], time.perf_counter()
-        width = self.extractor.run(rows)[self.options.layer].shape[1]
+        layer = self.options.layer
+        rows = self.seen[: 4 if self.device.where.type == "cpu" else self.extractor.batch_size]
+        width = self.extractor.run(rows)[layer].cpu().shape[1]  # also loads the kernels
+        started = time.perf_counter()
+        self.extractor.run(rows)[layer].cpu()
         per_image = (time.perf_counter() - started) / len(rows)
         chunks = self.extractor.chunks(self.seen)
         missing = sum(len(part) for entry, part in chunks if not cache.path(entry).exists())

@@ -1,7 +1,7 @@
 """A network with its preprocessing inside: raw pixels in, logits out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Literal
@@ -37,6 +37,8 @@ class Classifier(nn.Module):
         self.network = network
         self.views = views
         self.preprocessing: Preprocessing = getattr(network, "preprocessing", Preprocessing())
+        if any(map(_breaks_in_channels_last, network.modules())):
+            self.preprocessing = replace(self.preprocessing, channels_last=False)
         mean, std = self.preprocessing.mean, self.preprocessing.std
         self.register_buffer("mean", 255 * torch.tensor(mean or (0.0,) * channels))
         self.register_buffer("std", 255 * torch.tensor(std or (1.0,) * channels))
@@ -62,6 +64,13 @@ class Classifier(nn.Module):
         if not self.preprocessing.channels_last:
             images = images.clone(memory_format=torch.contiguous_format)
         return images
+
+
+def _breaks_in_channels_last(layer: nn.Module) -> bool:
+    """On a CPU, torch's backward pass writes out of bounds for less than a vector of channels."""
+    if not isinstance(layer, nn.Conv2d):
+        return False
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < 16
 
 
 def build_classifier(

@@ -69,7 +69,8 @@ def _uploaded(dataset: Dataset, where: torch.device) -> Resident:
 def batches_for(dataset: Dataset, device: Device, neighbours: int) -> Batches:
     size = dataset.images.nbytes
     if device.cuda:
-        fits = size <= _RESIDENT_SHARE * torch.cuda.mem_get_info()[1] / neighbours
+        # No more with few neighbours, which a trial is given when it has run out of memory.
+        fits = size <= _RESIDENT_SHARE * torch.cuda.mem_get_info()[1] / max(neighbours, 4)
     else:
         fits = device.where.type == "mps" and size <= _PREFETCH_BYTES
     if fits:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from trainables.models.classifier import (
     channels_last,
     count_parameters,
 )
+from trainables.stacking import stacked
 from trainables.training.batches import batches_for
 from trainables.training.layers import freeze, quicken_statistics
 from trainables.training.objective import Objective
@@ -105,18 +107,18 @@ class NetworkLearner(Learner):
         return self.model.eval()
 
     def pace(self) -> Pace:
-        steps, seconds, timed = self._steps(0), 0.0, 0
-        started = time.perf_counter()
-        next(steps)  # allocates and picks kernels, so it counts only if it is the only one
+        steps, seconds, timed = chain.from_iterable(map(self._steps, repeat(0))), 0.0, 0
+        next(steps)  # allocates and picks kernels
         self.step.totals.cpu()
-        first, started = time.perf_counter() - started, time.perf_counter()
-        while seconds < _PACE_SECONDS and next(steps, None) is not None:
+        started = time.perf_counter()
+        while seconds < _PACE_SECONDS:
+            next(steps)
             self.step.totals.cpu()
             seconds, timed = time.perf_counter() - started, timed + 1
         # Validating an image takes about a third of the work of training on it.
         batches = self.steps + len(self.trial.validation) / self.batch_size / 3
         weights = 4 * count_parameters(self.model)  # bytes; an optimiser keeps up to two more
-        return Pace(batches * (seconds / timed if timed else first), 3 * weights)
+        return Pace(batches * seconds / timed, 3 * weights)
 
     def _done(self) -> bool:
         standing = self.standing
@@ -181,13 +183,14 @@ class NetworkLearner(Learner):
         self.model.eval()
         # A GPU wants large batches; a CPU is fastest while the activations fit its caches.
         size = self.batch_size * 4 if self.device.cuda else min(self.batch_size, 128)
-        # Filled in place: small results kept between large temporaries would fragment the heap.
-        logits = torch.empty(len(rows), len(self.dataset.classes), device=self.device.where)
-        with precision:
-            for part, pixels in zip(logits.split(size), self.batches(rows, size), strict=True):
-                part.copy_(self.model(pixels))
+
+        def outputs() -> Iterator[list[torch.Tensor]]:
+            for pixels in self.batches(rows, size):
+                yield [self.model(pixels)]
                 self.link.pulse(self.standing.epochs)
-        return logits.cpu().numpy()
+
+        with precision:
+            return stacked(len(rows), outputs())[0]
 
     def _reseed(self, epoch: int) -> np.random.Generator:
         """From (seed, fold, epoch) alone, so that a pause changes nothing."""
