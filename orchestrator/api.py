@@ -40,7 +40,7 @@ _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(min|[smhd])")
 
 
 @dataclass(frozen=True)
-class Results:
+class RunResult:
     sweeps: list[Summary]
     unavailable: dict[str, str]  # sweeps whose data or weights could not be had, and why
 
@@ -77,12 +77,12 @@ def make_order(
     )
 
 
-def run(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> Results:
+def run(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> RunResult:
     """Run, resume or extend these studies' sweeps. `options` are those of `make_order`."""
     runner = _runner(studies, observer, options)
     workspace = runner.workspace
     folders = [workspace.folder(name) for name in runner.run() if name not in runner.unavailable]
-    return Results([summary_of(workspace, folder) for folder in folders], runner.unavailable)
+    return RunResult([summary_of(workspace, folder) for folder in folders], runner.unavailable)
 
 
 def forecast(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> "Outlook":

@@ -18,7 +18,11 @@ class _Arrays:
     @classmethod
     def load(cls, folder: Path) -> Self:
         with np.load(folder / cls.file) as arrays:
-            return cls(**arrays)
+            return cls._of(dict(arrays))
+
+    @classmethod
+    def _of(cls, arrays: dict[str, np.ndarray]) -> Self:
+        return cls(**arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +45,16 @@ class Evidence(_Arrays):
     train_probabilities: np.ndarray
     kernels: np.ndarray  # (filters, channels, h, w) of the first convolution; empty without one
 
+    @property
+    def examples(self) -> np.ndarray:
+        """The test rows, or else the validation rows, in the order in which they get thumbnails."""
+        rows = self.test_rows if len(self.test_rows) else self.validation_rows
+        return np.random.default_rng(0).permutation(rows)
+
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        with np.load(folder / cls.file) as arrays:
-            ungrouped = {"groups": np.arange(len(arrays["labels"]))}  # version 0.1 stored none
-            return cls(**ungrouped | dict(arrays))
+    def _of(cls, arrays: dict[str, np.ndarray]) -> Self:
+        ungrouped = {"groups": np.arange(len(arrays["labels"]))}  # version 0.1 stored none
+        return cls(**ungrouped | arrays)
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,6 +51,12 @@ def worst_mistakes(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return wrong[np.argsort(-stated[wrong].max(1), kind="stable")]
 
 
+def losses(chances: np.ndarray) -> np.ndarray:
+    """Of the probabilities that were given to the truth."""
+    tiny = np.finfo(chances.dtype).eps
+    return -np.log(chances.clip(tiny, 1 - tiny).astype(np.float64))
+
+
 def merit(metric: str, value: float) -> float:
     """The value on a scale where more is always better."""
     return -value if metric == "loss" else value
@@ -103,8 +109,7 @@ def _single_label(metric: str, labels: np.ndarray, chances: np.ndarray, average:
     if metric == "accuracy":
         return float(np.mean(predicted == labels))
     if metric == "loss":
-        tiny = np.finfo(chances.dtype).eps
-        return float(-np.log(chances[np.arange(len(labels)), labels].clip(tiny, 1 - tiny)).mean())
+        return float(losses(chances[np.arange(len(labels)), labels]).mean())
 
     from sklearn import metrics
 

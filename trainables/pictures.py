@@ -27,13 +27,12 @@ def first_kernels(model: Classifier) -> np.ndarray:
 
 
 def gather_pictures(model: Classifier, dataset: Dataset, evidence: Evidence) -> Pictures:
-    random = np.random.default_rng(0)
     rows, chances = evidence.test_rows, evidence.test_probabilities
     if not len(rows):
         rows, chances = evidence.validation_rows, evidence.validation_probabilities
-    examples = random.permutation(rows)[:_EXAMPLES]
+    examples = evidence.examples[:_EXAMPLES]
     mistakes = rows[worst_mistakes(dataset.labels[rows], chances)[:_EXAMPLES]]
-    chosen = np.unique([*_samples(dataset, evidence.train_rows, random), *examples, *mistakes])
+    chosen = np.unique([*_samples(dataset, evidence.train_rows), *examples, *mistakes])
 
     shape = dataset.shape
     shrink = min(1, _THUMBNAIL_SIDE / max(shape.size))
@@ -43,8 +42,8 @@ def gather_pictures(model: Classifier, dataset: Dataset, evidence: Evidence) -> 
     return Pictures(chosen, np.stack(thumbnails), examples[0], np.array(names, str), maps)
 
 
-def _samples(dataset: Dataset, rows: np.ndarray, random: np.random.Generator) -> list[int]:
-    rows = random.permutation(rows)
+def _samples(dataset: Dataset, rows: np.ndarray) -> list[int]:
+    rows = np.random.default_rng(0).permutation(rows)
     labels, classes = dataset.labels[rows], len(dataset.classes)
     each = min(max(_SAMPLES // classes, 1), 8)
     return [

@@ -7,12 +7,17 @@ from typing import Any
 
 import click
 
+from orchestrator.collector import collect_rarely
 from trainables.errors import SweepError
 
 _COMMANDS = Path(__file__).with_name("commands")
 
 
 class _Commands(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        collect_rarely()
+        return super().__call__(*arguments, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules([str(_COMMANDS)])]
 

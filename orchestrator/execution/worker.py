@@ -5,7 +5,6 @@ may never come, and a slot with nothing to do stays warm. The job runs in a thre
 for the driver; each `step` collects what it has sent.
 """
 
-import importlib
 import queue
 import socket
 import tempfile
@@ -20,6 +19,7 @@ import ray
 from ray import tune
 from ray.actor import ActorHandle
 
+from orchestrator.collector import import_for_good
 from orchestrator.execution.depot import fetch
 from trainables.jobs import Ending, Failure, Job, Message, cache_entries
 
@@ -66,7 +66,8 @@ class SlotWorker(tune.Trainable):
         context = ray.get_runtime_context()
         self.device = f"{context.get_node_id()}:{ray.get_gpu_ids()}"
         self.thread = ThreadPoolExecutor(1)
-        self.thread.submit(importlib.import_module, "trainables.perform")
+        # Every optimiser imports the second at its first step.
+        self.thread.submit(import_for_good, "trainables.perform", "torch._dynamo")
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.report.document import Figure, Section, StudyFile, Table, assign_file_names
-from orchestrator.report.figures.canvas import render
+from orchestrator.report.document import Attachment, Figure, Section, Table, assign_file_names
+from orchestrator.report.figures.canvas import render_all
 from orchestrator.report.folder import ReportFolder
 from orchestrator.report.formats import csv, html, latex, markdown
 from orchestrator.report.results import ReportedSweep, Results, Winner
@@ -81,10 +81,11 @@ def files_of(document: Section) -> dict[str, bytes]:
             case Table(name):
                 files[f"tables/{name}.csv"] = csv.table(block).encode()
                 files[f"tables/{name}.tex"] = latex.table(block).encode()
-            case Figure(name):
-                files[f"figures/{name}.png"], files[f"figures/{name}.pdf"] = render(block.draw)
-            case StudyFile(name):
+            case Attachment(name):
                 files[f"studies/{name}.yaml"] = block.content.encode()
+    figures = [block for block in document.all_blocks() if isinstance(block, Figure)]
+    for figure, (png, pdf) in zip(figures, render_all([f.draw for f in figures]), strict=True):
+        files |= {f"figures/{figure.name}.png": png, f"figures/{figure.name}.pdf": pdf}
     files["report.md"] = markdown.page(document).encode()
     files["report.html"] = html.page(document, files).encode()
     return files

@@ -73,13 +73,13 @@ class Figure:
 
 
 @dataclass
-class StudyFile:
+class Attachment:
     name: str
     caption: str
     content: str
 
 
-Block = Text | Table | Figure | StudyFile
+Block = Text | Table | Figure | Attachment
 
 
 @dataclass

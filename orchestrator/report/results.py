@@ -18,7 +18,7 @@ from trainables.metrics import merit
 Item = TypeVar("Item")
 
 
-class Source(Protocol):
+class SweepRecord(Protocol):
     """What a report reads of a `PublishedSweep`."""
 
     @property
@@ -36,7 +36,7 @@ class Source(Protocol):
 @dataclass(eq=False)
 class ReportedSweep:
     name: str  # with its owner's, where two people's sweeps are named alike
-    source: Source
+    source: SweepRecord
 
     @property
     def summary(self) -> Summary:
@@ -146,7 +146,7 @@ class Contest:
 
 
 class Results:
-    def __init__(self, sources: Sequence[Source], max_leakage: float | None = None) -> None:
+    def __init__(self, sources: Sequence[SweepRecord], max_leakage: float | None = None) -> None:
         self.max_leakage = max_leakage
         uses = Counter(source.summary.name for source in sources)
         self.sweeps = [_sweep(source, uses[source.summary.name] > 1) for source in sources]
@@ -157,7 +157,7 @@ class Results:
         self.contests = [Contest(*pair) for pair in zip(names, groups, strict=True)]
 
 
-def _sweep(source: Source, ambiguous: bool) -> ReportedSweep:
+def _sweep(source: SweepRecord, ambiguous: bool) -> ReportedSweep:
     summary = source.summary
     name = f"{summary.owner}/{summary.name}" if ambiguous else summary.name
     if summary.best is None or summary.best.model_uri is None:

@@ -18,6 +18,7 @@ from orchestrator.run.probing import make_probe
 from orchestrator.run.sizing import size_filter
 from orchestrator.search.checkpoints import Checkpoints
 from orchestrator.search.history import History
+from orchestrator.search.ladder import Task
 from orchestrator.search.sampler import Sampler
 from orchestrator.search.summary import SweepState
 from orchestrator.search.workspace import write_whole
@@ -109,16 +110,18 @@ class Driver:
             return None
         if self.forecast.typical is None and not self.probing:
             self.probing = True
-            return Ticket(self, make_probe(self.prepared, self.accepts))
+            return Ticket(self, make_probe(self.prepared, self.accepts, self.candidates))
         if (task := self.ladder.next_task(self)) is not None:
-            one_split = self.prepared.study.data.folds == 1  # then a fold's model is the final one
-            return Ticket(self, self._trial(*task, keep_weights=one_split), task.number, task.fold)
+            return self._ticket(task)
         return None if self.ladder.busy else self._conclude()
 
     def ticket_ahead(self, leader_only: bool) -> Ticket | None:
-        if (task := self.ladder.task_ahead(leader_only)) is None:
-            return None
-        return Ticket(self, self._trial(*task), task.number, task.fold)
+        task = self.ladder.task_ahead(leader_only)
+        return None if task is None else self._ticket(task)
+
+    def _ticket(self, task: Task) -> Ticket:
+        one_split = self.prepared.study.data.folds == 1  # then a fold's model is the final one
+        return Ticket(self, self._trial(*task, keep_weights=one_split), task.number, task.fold)
 
     def wants(self, ticket: Ticket) -> bool:
         if self.history.ended is not None:

@@ -67,13 +67,15 @@ def make_outlook(runner: Runner) -> Outlook:
     sweeps, whole, least, disk = [], [], [], 0.0
     on_cpu = order.resources.gpus == 0
     for each in prepared:
+        candidates = candidate_budget(each, order.seconds)
+        probe = make_probe(each, size_filter(each), candidates)
         with mock.patch.dict(os.environ, {"SWEEP_DEVICE": "cpu"} if on_cpu else {}):
-            pace = perform(make_probe(each, size_filter(each)), Recorder(), layout.threads)
+            pace = perform(probe, Recorder(), layout.threads)
         if isinstance(pace, Failure):
             raise InputError(f"{each.sweep.name}: the first candidate cannot train: {pace.reason}")
         assert isinstance(pace, Pace)
         forecast = Forecast(each.stored or _blank_history(each))
-        forecast.probed, candidates = pace, candidate_budget(each, order.seconds)
+        forecast.probed = pace
         whole.append(forecast.whole(candidates or 10**6) or Work())
         least.append(forecast.shortest())
         disk += forecast.disk(candidates or DEFAULT_CANDIDATES)

@@ -175,8 +175,8 @@ def _earlier_sides(study: Study, dataset: Dataset, workspace: Workspace) -> np.n
     earlier = parent.split()
     sides = np.full(len(dataset.ids), UNUSED)
     same_source = parent.history().about.data.name == Path(study.data.path).name
+    order = np.argsort(earlier["sides"], kind="stable")  # of twins, a trained one counts
     for key in _IDENTITY if same_source else _IDENTITY[1:]:
-        order = np.argsort(earlier["sides"], kind="stable")  # of twins, a trained one counts
         known = dict(
             zip(earlier[key][order].tolist(), earlier["sides"][order].tolist(), strict=True)
         )

@@ -10,11 +10,12 @@ from trainables.jobs import Probe
 _PROBED = 4  # candidates
 
 
-def make_probe(prepared: Prepared, accepts: Callable[[Params], bool]) -> Probe:
-    """The first candidate, and a few random ones."""
+def make_probe(prepared: Prepared, accepts: Callable[[Params], bool], budget: int | None) -> Probe:
+    """The first candidate, and a few random ones if the budget has room for them."""
     search = prepared.study.search.model_copy(update={"sampler": "random"})
     sampler = Sampler(prepared.study.space, search, accepts)
     drawn: list[Params] = []
-    while len(drawn) < _PROBED and (params := sampler.propose(drawn, [])) is not None:
+    count = min(budget or _PROBED, _PROBED)
+    while len(drawn) < count and (params := sampler.propose(drawn, [])) is not None:
         drawn.append(params)
     return Probe(tuple(prepared.trial(params, 0, 1) for params in drawn or [{}]))

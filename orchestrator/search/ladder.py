@@ -133,10 +133,12 @@ class Ladder(Ranking):
 
     def _unclaimed(self) -> tuple[int, int] | None:
         """A candidate whose folds were all trained ahead of time is complete at no cost."""
-        folds = self.rungs[-1].folds
-        for mark in self.ranked[self._first_full]:
-            results = self.climbers[mark.number].results.values()
-            if self.state(mark.number) == "pruned" and sum(r.done for r in results) == folds > 1:
+        epochs, folds = self.rungs[-1]
+        for mark in self.ranked[self._first_full] if folds > 1 else ():
+            trained = (
+                self.climbers[mark.number].has_trained(fold, epochs) for fold in range(folds)
+            )
+            if self.state(mark.number) == "pruned" and all(trained):
                 return mark.number, self.top
         return None
 

@@ -18,6 +18,10 @@ from orchestrator.search.workspace import SweepFolder, Workspace
 from orchestrator.tracking.location import Location, Receipt
 
 _INTERRUPTED_SECONDS = 6
+_PROGRAM = (
+    "from orchestrator.collector import collect_rarely; collect_rarely(); "  # before MLflow loads
+    "from orchestrator.tracking.following import main; main()"
+)
 
 
 class Courier:
@@ -39,9 +43,8 @@ class Courier:
         if history.ended and Receipt.read(self.location, folder).event == history.last.id:
             return
         if self.process is None:
-            module, root = "orchestrator.tracking.following", self.location.workspace.root
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, root],
+                [sys.executable, "-P", "-c", _PROGRAM, self.location.workspace.root],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,

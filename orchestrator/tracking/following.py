@@ -88,7 +88,7 @@ def _tell(text: str) -> None:
         print(text, flush=True)
 
 
-if __name__ == "__main__":
+def main() -> None:
     warnings.simplefilter("ignore")
     follower = Follower(Location.of(Workspace(Path(sys.argv[1]))))
     threading.Thread(target=follower.listen, daemon=True).start()

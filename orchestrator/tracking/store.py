@@ -1,5 +1,7 @@
 """Opening an MLflow store, and the tags by which sweeps are found in it."""
 
+import atexit
+import functools
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -8,6 +10,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
+from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
 from orchestrator.tracking.location import Location, sqlite_uri
@@ -57,7 +60,15 @@ def connect(location: Location) -> MlflowClient:
             if not location.database.exists():
                 _create(location)
             _relocate(location)
-    return MlflowClient(location.uri)
+    client = MlflowClient(location.uri)
+    if not location.remote:  # closing folds SQLite's log into the one file that users may copy
+        _close_at_exit(client._tracking_client.store.engine)
+    return client
+
+
+@functools.cache
+def _close_at_exit(engine: Engine) -> None:
+    atexit.register(engine.dispose)
 
 
 def _create(location: Location) -> None:

@@ -6,9 +6,10 @@ an extra time per format.
 
 import io
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import joblib
 import matplotlib.style
 from matplotlib import ticker
 from matplotlib.axes import Axes
@@ -23,6 +24,7 @@ DPI = 160
 FONT_SIZE = 8.5
 BLUE, ORANGE, GREEN, GREY, RED = "#0072b2", "#e69f00", "#009e73", "#8b94a0", "#c4400e"
 _LABEL_LENGTH = 24
+_FIGURES_PER_PROCESS = 15
 _STYLE: dict[Any, Any] = {
     "font.size": FONT_SIZE,
     "text.parse_math": False,  # a class may be named with dollar signs
@@ -37,6 +39,12 @@ _STYLE: dict[Any, Any] = {
     "image.interpolation": "none",
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
 }
+
+
+def render_all(draws: Sequence[Callable[[], Figure]]) -> list[tuple[bytes, bytes]]:
+    """In as many processes as repay their start."""
+    processes = max(min(len(draws) // _FIGURES_PER_PROCESS, joblib.cpu_count()), 1)
+    return joblib.Parallel(processes, max_nbytes=None)(map(joblib.delayed(render), draws))
 
 
 def render(draw: Callable[[], Figure]) -> tuple[bytes, bytes]:

@@ -17,7 +17,7 @@ _SHOWN, _COLUMNS = 16, 8
 _NAME_LENGTH, _MOST_LINES = 16, 3
 _WITHHELD = (
     "The images were kept off this tracking server, so none are shown. "
-    "`data.share_pictures: true` in the study sends thumbnails."
+    "A new sweep with `data.share_pictures: true` sends thumbnails."
 )
 
 
@@ -56,10 +56,7 @@ def _answers(winner: Winner, pictures: Pictures) -> Iterator[Block]:
 
 def example_places(winner: Winner) -> np.ndarray:
     """In `held_out`, by the draw that chose the thumbnails; among all of those, mistakes abound."""
-    evidence, rows = winner.source.evidence, winner.held_out.rows
-    drawn = np.random.default_rng(0).permutation(
-        evidence.test_rows if winner.best.test else evidence.validation_rows
-    )
+    drawn, rows = winner.source.evidence.examples, winner.held_out.rows
     order = np.argsort(rows)
     return order[rows[order].searchsorted(drawn)]
 

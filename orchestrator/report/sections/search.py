@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from orchestrator.report import cells
-from orchestrator.report.document import Block, Entry, Figure, Section, StudyFile, Table, Text
+from orchestrator.report.document import Attachment, Block, Entry, Figure, Section, Table, Text
 from orchestrator.report.figures import search as figures
 from orchestrator.report.results import ReportedSweep, Winner
 from orchestrator.report.stats.search import FEWEST_FOR_IMPORTANCE, edge_of, importances
@@ -49,7 +49,7 @@ def _winning(winner: Winner) -> Iterator[Block]:
         )
         yield Text(text, "warning", main=True)
     caption = "The study file that retrains the winner:"
-    yield StudyFile(f"{winner.name}-winner", caption, winner.source.winning_study)
+    yield Attachment(f"{winner.name}-winner", caption, winner.source.winning_study)
 
 
 def _span(dimension: Dimension) -> str:

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from orchestrator.report.predictions import Counts, Predictions, ratio
+from trainables.metrics import losses
 
 
 def leave_one_out(metric: str, predictions: Predictions) -> np.ndarray:
     """(N,). Not for single-label accuracy or top-5, which are plain shares."""
     if metric == "loss" and not predictions.multilabel:
         chances = predictions.probabilities[np.arange(len(predictions)), predictions.labels]
-        return _mean_without(_losses(chances), np.ones(len(predictions), bool))
+        return _mean_without(losses(chances), np.ones(len(predictions), bool))
     total, defined = np.zeros(len(predictions)), np.zeros(len(predictions))
     for scores in _by_class(metric, predictions):
         total += np.nan_to_num(scores)
@@ -32,7 +33,7 @@ def _by_class(metric: str, predictions: Predictions) -> Iterator[np.ndarray]:
         elif metric == "average_precision":
             yield _average_precision(truth, chance)
         elif metric == "loss":
-            yield _mean_without(_losses(np.where(truth == 1, chance, 1 - chance)), truth >= 0)
+            yield _mean_without(losses(np.where(truth == 1, chance, 1 - chance)), truth >= 0)
         else:
             outcomes = (outcome[:, number] for outcome in predictions.outcomes)
             counts = Counts(*(outcome.sum() - outcome for outcome in outcomes))
@@ -80,11 +81,6 @@ def _average_precision(truth: np.ndarray, chance: np.ndarray) -> np.ndarray:
         change = np.r_[0, np.cumsum(after - precisions)] - lost * np.r_[0, after]
         totals[leaving] += change[reach[leaving]]
     return ratio(totals, (len(marks) - positive) * (negative.sum() - negative > 0))
-
-
-def _losses(chances: np.ndarray) -> np.ndarray:
-    tiny = np.finfo(chances.dtype).eps
-    return -np.log(chances.clip(tiny, 1 - tiny).astype(np.float64))
 
 
 def _mean_without(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
