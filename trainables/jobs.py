@@ -1,5 +1,7 @@
 """What the driver asks of a slot, and what the slot sends back. Plain values, with no torch."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -90,6 +92,11 @@ class Pace:
     checkpoint_bytes: float
     setup_seconds: float = 0  # work that all trials share, such as extracting features
     image_seconds: float = 0  # the same for each test image, at the end
+
+
+def typical_cost(costs: Sequence[float]) -> float:
+    """The root mean square, not the mean: dearer candidates tend to be the ones that go far."""
+    return math.hypot(*costs) / math.sqrt(len(costs))
 
 
 @dataclass(frozen=True)

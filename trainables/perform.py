@@ -9,13 +9,12 @@ import time
 import traceback
 from dataclasses import astuple
 from pkgutil import resolve_name
-from statistics import fmean
 
 import torch
 
 from trainables import cache
 from trainables.conclusion import conclude
-from trainables.jobs import Conclusion, Ending, Failure, Job, Link, Pace, Probe, Trial
+from trainables.jobs import Conclusion, Ending, Failure, Job, Link, Pace, Probe, Trial, typical_cost
 from trainables.learner import DivergedError, Learner
 
 _PROBE_SECONDS = 1.5  # after which a probe starts no further trial
@@ -80,4 +79,4 @@ def _probe(job: Probe, link: Link) -> Pace:
             paces.append(_learner(trial, link).pace())
         except Exception:  # a draw that does not fit the images will cost the search no time
             continue
-    return Pace(*map(fmean, zip(*map(astuple, paces), strict=True)))
+    return Pace(*map(typical_cost, zip(*map(astuple, paces), strict=True)))

@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import astuple, dataclass, replace
-from statistics import fmean
 
 from orchestrator.search.history import History
 from orchestrator.search.rungs import REDUCTION, Rung
 from orchestrator.wording import duration
-from trainables.jobs import REFIT, Pace
+from trainables.jobs import REFIT, Pace, typical_cost
 
 _TRIAL_SECONDS = 0.05  # to hand a trial out and build its model
 _EVIDENCE_SECONDS = 3.0
@@ -65,7 +64,7 @@ class Forecast:
             recent = range(len(self.history.params))[-50:]
             paces = [pace for number in recent if (pace := self._measured(number))]
             paces += [self.probed.epoch_seconds] * 2 if self.probed else []
-            self._typical = self.history.results, fmean(paces) if paces else None
+            self._typical = self.history.results, typical_cost(paces) if paces else None
         return self._typical[1]
 
     def whole(self, candidates: int) -> Work | None:

@@ -7,15 +7,15 @@ from orchestrator.search.sampler import Sampler
 from orchestrator.study.space import Params
 from trainables.jobs import Probe
 
-_PROBED = 4  # candidates
+_PROBED = 8  # candidates at most
 
 
 def make_probe(prepared: Prepared, accepts: Callable[[Params], bool], budget: int | None) -> Probe:
-    """The first candidate, and a few random ones if the budget has room for them."""
+    """The first candidate, and random ones up to a third of the budget."""
     search = prepared.study.search.model_copy(update={"sampler": "random"})
     sampler = Sampler(prepared.study.space, search, accepts)
     drawn: list[Params] = []
-    count = min(budget or _PROBED, _PROBED)
+    count = _PROBED if budget is None else min(-(-budget // 3), _PROBED)
     while len(drawn) < count and (params := sampler.propose(drawn, [])) is not None:
         drawn.append(params)
     return Probe(tuple(prepared.trial(params, 0, 1) for params in drawn or [{}]))

@@ -85,6 +85,10 @@ def write_index(
         hashed.update(array.tobytes())
     content |= {"ids": np.array(listing.ids), "checksums": checksums}
     np.savez(folder / "index.npz", allow_pickle=False, **content)
-    about = {"classes": list(listing.classes), "fingerprint": hashed.hexdigest()[:20]}
-    about |= {"notes": list(listing.notes), "white": white}
+    about = {
+        "classes": list(listing.classes),
+        "fingerprint": hashed.hexdigest()[:20],
+        "notes": list(listing.notes),
+        "white": white,
+    }
     (folder / "about.json").write_text(json.dumps(about), encoding="utf-8")
