@@ -10,7 +10,9 @@ candidate trained in full on all folds, and includes the finish but not the refi
 import argparse
 import json
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from scipy.stats import rankdata, sem
@@ -18,7 +20,7 @@ from scipy.stats import rankdata, sem
 from orchestrator.search.ladder import Ladder, Task
 from orchestrator.search.ranking import Result
 from orchestrator.search.replay import Replay
-from orchestrator.search.rungs import REDUCTION, make_rungs
+from orchestrator.search.rungs import REDUCTION, Rung, make_rungs
 from orchestrator.search.sampler import Sampler
 from orchestrator.study.schema import Search
 from orchestrator.study.space import Range, Space
@@ -58,10 +60,12 @@ class Table:
         return replace(self, curves=curves)
 
 
-def ladder(table: Table, order: np.ndarray, search: Search | None = None) -> tuple[int, float]:
+def ladder(
+    table: Table, order: np.ndarray, search: Search | None = None, rungs=make_rungs
+) -> tuple[int, float]:
     """The product's own. With `search`, its sampler picks the rows in place of `order`."""
     _, folds, epochs = table.curves.shape
-    climbed, order = Ladder(make_rungs(epochs, folds), VALIDATION_IMAGES[folds]), order.copy()
+    climbed, order = Ladder(rungs(epochs, folds), VALIDATION_IMAGES[folds]), order.copy()
     keys = list(map(str, range(table.places.shape[1])))
     space = Space(dict.fromkeys(keys, Range(low=0.0, high=1.0, default=0.5)), {})
 
@@ -121,6 +125,18 @@ POLICIES = {
 }
 
 
+def rung_per_fold(epochs: int, folds: int) -> list[Rung]:
+    return make_rungs(epochs, 1) + [Rung(epochs, count) for count in range(2, folds + 1)]
+
+
+# What the ladder's constants were weighed against.
+ALTERNATIVES = {
+    "no cap": mock.patch.object(Ladder, "_promoted_from", lambda *_: 0)(ladder),
+    "rung per fold": partial(ladder, rungs=rung_per_fold),
+    "margin of 0.5": mock.patch("orchestrator.search.ladder.BEHIND", 0.5)(ladder),
+}
+
+
 def orders(table: Table, seeds: int) -> list[np.ndarray]:
     return [np.random.default_rng(seed).permutation(len(table.quality)) for seed in range(seeds)]
 
@@ -160,19 +176,19 @@ def sampler_regret(table: Table, sampler: str, seeds: int, size: int = 25) -> st
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", type=Path)
-    parser.add_argument("--seeds", type=int, default=300)
+    parser.add_argument("--seeds", type=int, default=600)
     arguments = parser.parse_args()
     for file in arguments.tables:
         table = Table.read(file)
         print(f"{file.name}: {table.curves.shape} candidates, folds, epochs")
-        for name, policy in POLICIES.items():
+        for name, policy in (POLICIES | ALTERNATIVES).items():
             one, half = costs_to(table, policy, (0.01, 0.005), arguments.seeds)
             lost = [
                 losses(each, policy, arguments.seeds) for each in (table, table.with_late_bloomer())
             ]
             print(
-                f"  {name:14} cost to 1 point {one:5.1f}, to 0.5 {half:5.1f}; of 40, misses best "
+                f"  {name:14} cost to 1 point {one:5.2f}, to 0.5 {half:5.2f}; of 40, misses best "
                 f"{lost[0][0]:.0%} ({lost[0][1]:.2f} points), a late bloomer {lost[1][0]:.0%}"
             )
-        regrets = [sampler_regret(table, name, arguments.seeds // 3) for name in ("tpe", "random")]
+        regrets = [sampler_regret(table, name, arguments.seeds // 4) for name in ("tpe", "random")]
         print(f"  points below the best after 25 candidates: {', '.join(regrets)}", flush=True)

@@ -27,7 +27,6 @@ DRIVER_ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would build an environment per worker
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # which would print a stack trace on SIGTERM
     "RAY_AIR_NEW_OUTPUT": "0",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # the ledger is the record
     "TUNE_MAX_PENDING_TRIALS_PG": "1000",

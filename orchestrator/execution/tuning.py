@@ -181,12 +181,13 @@ def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> None:
         # The variables that Tune adds would make Ray start new workers beside its idle ones.
         none: Any = {"DEFAULT_ENV_VARS": {}, "ENV_VARS_TO_PROPAGATE": ()}
         plain = mock.patch.multiple("ray.tune.execution.class_cache", **none)
-        with suppress(_Over), silence, plain, warnings.catch_warnings(action="ignore"):
+        # Tune's own callbacks would write files for every trial, and keep each in memory.
+        bare = mock.patch("ray.tune.tune._create_default_callbacks", return_value=[switchboard])
+        with suppress(_Over), silence, plain, bare, warnings.catch_warnings(action="ignore"):
             tune.run(
                 SlotWorker,
                 search_alg=blanks,
                 scheduler=switchboard.scheduler,
-                callbacks=[switchboard],
                 num_samples=-1,
                 reuse_actors=True,
                 resources_per_trial={"cpu": layout.threads, "gpu": share},
