@@ -9,7 +9,7 @@ from PIL import Image
 from tests.studies import patterns
 from trainables.data import decoding
 from trainables.data.decode import decode
-from trainables.data.loading import load_dataset
+from trainables.data.loading import Fit, load_dataset
 from trainables.data.spec import DataSpec
 from trainables.errors import InputError
 
@@ -71,14 +71,14 @@ def test_exif_rotation_is_applied(tmp_path, name, exif):
 
 def test_class_folders_with_litter_and_accents(tmp_path):
     save(tmp_path / unicodedata.normalize("NFD", "crème brûlée/deep/é 1.PNG"), (1, 2, 3))
-    save(tmp_path / "train/a.png", (4, 5, 6), (20, 30))  # a class, not a split
+    save(tmp_path / "train/a.png", (4, 5, 60), (20, 30))  # a class, not a split
     save(tmp_path / "train/.ipynb_checkpoints/a-checkpoint.png")
     save(tmp_path / "__MACOSX/train/a.png")
     for litter in (".DS_Store", "train/._a.jpg", "train/Thumbs.db", "train/notes.txt", "README"):
         (tmp_path / litter).write_text("not an image")
     dataset = load(tmp_path, size=4)
     assert names(dataset) == ["crème brûlée", "train"]
-    assert dataset.images[:, 0, 0].tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert dataset.images[:, 0, 0].tolist() == [[1, 2, 3], [4, 5, 60]]
     assert dataset.notes == ("1 file(s) are not images: train/notes.txt",)
 
 
@@ -115,6 +115,7 @@ def test_sixteen_bit_files_are_scaled_by_the_bits_in_use(tmp_path, white):
         Image.new("I;16", (8, 8), round(share * white)).save(tmp_path / name / "1.png")
     dataset = load(tmp_path)
     assert (dataset.images[:, 0, 0, 0].tolist(), dataset.white) == ([51, 204], white)
+    assert load_dataset(DataSpec(path=str(tmp_path), size=4), fit=Fit(white=16383)).white == 16383
 
 
 def test_a_corrected_path_is_read_afresh(tmp_path):
@@ -131,6 +132,16 @@ def test_split_folders_with_longer_names(tmp_path, parts):
             save(tmp_path / part / name / "1.png")
     dataset = load(tmp_path)
     assert (dataset.classes, sorted(dataset.parts)) == (("a", "b"), [0, 0, 2, 2])
+
+
+@pytest.mark.parametrize(
+    "folders", [("train", "test", "train_masks"), ("train_images", "test_images", "train_masks")]
+)
+def test_side_folders_are_not_trained_on(tmp_path, folders):
+    for folder in folders:
+        save(tmp_path / folder / "a/1.png")
+    with pytest.raises(InputError, match="train_masks"):
+        load(tmp_path)
 
 
 def test_parts_without_class_folders_are_not_taken_for_classes(tmp_path):
@@ -165,6 +176,8 @@ def test_the_cache_lasts_until_a_file_changes(tmp_path):
 
 def test_processes_decode_in_order(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "_THREADED_FILES", 0)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "random.py").write_text("raise SystemExit('a script of the user')")
     for number in range(70):
         save(tmp_path / f"a/{number:02d}.png", (number, 0, 0))
     assert load(tmp_path).images[:, 0, 0, 0].tolist() == list(range(70))
@@ -215,7 +228,7 @@ def test_several_labels_make_multi_label_data(sheet, rows):
 
 
 def test_a_column_that_may_hold_groups_is_noted(sheet):
-    (note,) = sheet("path,label,slide\na.png,x,1\né.png,y,1\n").notes
+    note = sheet("path,label,slide\na.png,x,1\né.png,y,1\n").notes[0]
     assert "not used: slide" in note and "data.columns.group" in note
 
 
@@ -237,7 +250,7 @@ def test_columns_and_separators_can_be_named(sheet):
         ("path,label,split\na.png,x,train\na.png,x,test\n", "line 3: a.png has another split"),
         ("path,label\na.png,Cat\né.png,cat\n", "differ only in case"),
         ('path,label,notes\na.png,x,"blurry\né.png,y,\n', "line 2 opens a quote"),
-        ("path,label,patient\na.png,x,p1\né.png,y,\n", "line 3: no group.*merged"),
+        ("path,label,patient\na.png,x,p1\né.png,y,\nsub/b.png,y,", "line 3: no group.*merged"),
         ("path,class,category\na.png,x,y\n", "'class' and 'category' could each be the label"),
         ('path,label\na.png,"x, y"\né.png,"x, z"\n', "could be one label or several"),
         ("path,label\nno.png,x\nnone.png,y\n", r"(?s)no\.png: No such file.*none\.png"),

@@ -235,6 +235,8 @@ def test_from_keeps_earlier_images_on_their_side_of_a_grown_folder(run, workspac
     before, after = (workspace.folder(name).split() for name in ("tiny", "grown"))
     sides = dict(zip(after["ids"], after["sides"], strict=True))
     assert [sides[name] for name in before["ids"]] == before["sides"].tolist()
+    run(workspace.folder("grown").winner(0) / "evidence/study.yaml")
+    assert workspace.folder("study").split()["sides"].tolist() == after["sides"].tolist()
 
 
 def test_a_deadline_that_cannot_be_met_is_announced_and_still_gives_a_winner(run, cli):

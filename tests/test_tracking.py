@@ -87,3 +87,20 @@ def test_delete_removes_one_sweep_everywhere(jobs, workspace, cli):
     assert len(list(workspace.root.glob("artifacts/**/weights.safetensors"))) == 1
     assert "has no sweep" in cli("predict", "it's", "tiny.yaml", status=2).stderr
     check_records(workspace, "kept")
+
+
+def test_a_sweep_named_like_a_study_is_used_and_deleted_alone(jobs, workspace, cli):
+    api.run(write_study(), candidates=1)
+    api.run(write_study(variants={"a": {}}), candidates=1)
+    inline.publish(workspace)
+    assert len(api.load_winner("tiny").card.classes) == 10
+    cli("delete", "tiny")
+    assert [folder.name for folder in workspace.folders()] == ["tiny/a"]
+
+
+def test_delete_takes_a_failed_attempt_with_it(jobs, workspace, cli):
+    for forward in ("raise ValueError", "pass"):
+        api.run(write_study(model={"name": write_model(forward)}), candidates=1)
+        inline.publish(workspace)
+    cli("delete", "tiny")
+    assert "has no sweeps yet" in cli("report", status=2).stderr

@@ -200,7 +200,7 @@ class Driver:
 
     def _win(self, number: int, winner: jobs.Concluded, training_images: int) -> None:
         folder, former = self.prepared.folder, self.history.won
-        study = self.prepared.study.document(self.history.params[number])
+        study = self.prepared.winning_study(self.history.params[number])
         epochs = [event.data for event in self.ledger.epochs_of(number)]
         curves = [{"fold": e["fold"], "epoch": e["epoch"], **e["metrics"]} for e in epochs]
         files = winner.files | {

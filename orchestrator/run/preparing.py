@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,7 @@ class Prepared:
     about: About
     assets: Assets
     stored: History | None  # None if the sweep starts afresh
+    attempts: tuple[str, ...] = ()  # the ids of fruitless sweeps that it then replaces
 
     @property
     def study(self) -> Study:
@@ -66,12 +68,26 @@ class Prepared:
     @property
     def header(self) -> dict[str, Any]:
         """The ledger's first event."""
-        extras = {"given": sorted(self.sweep.given), "code": self.assets.code}
+        extras = {
+            "given": sorted(self.sweep.given),
+            "code": self.assets.code,
+            "attempts": self.attempts,
+        }
         return self.about.model_dump(mode="json") | extras
 
     def create(self) -> None:
         identity = {key: getattr(self.dataset, key) for key in _IDENTITY}
         self.folder.create(self.header, {"sides": self.split.sides, **identity})
+
+    def winning_study(self, params: Params) -> dict[str, Any]:
+        """A study file that trains this candidate again, on the same split."""
+        document = self.study.document(params)
+        if self.study.inherited is None:
+            return document
+        with suppress(InputError):
+            if np.array_equal(make_split(self.dataset, self.study.data).sides, self.split.sides):
+                return document
+        return {"from": self.about.name} | document  # or it would test on what the parent saw
 
     def trial(self, params: Params, fold: int, epochs: int, **extra: Any) -> Trial:
         model, recipe = self.study.candidate(params)
@@ -130,7 +146,8 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
         study=study,
         rungs=_rungs(study),
     )
-    return Prepared(sweep, folder, dataset, split, about, assets, None)
+    attempts = () if stored is None else stored.ids
+    return Prepared(sweep, folder, dataset, split, about, assets, None, attempts)
 
 
 def _metric(study: Study, dataset: Dataset) -> str:

@@ -39,7 +39,10 @@ def changes(stored: History, sweep: Sweep, fingerprint: str, code: str | None) -
         if key not in _FREE and before.get(key) != now.get(key)
     ]
     if fingerprint != stored.about.data.fingerprint:
-        changed.append("data: the images, their labels, groups or own split have changed")
+        changed.append(
+            "data: the images, their labels, groups or own split have changed, or this version "
+            "reads them differently (see the changelog)"
+        )
     if code != stored.code:
         changed.append("model: its code has changed")
     return changed

@@ -2,7 +2,8 @@
 
 Events, in ledger format 1:
 
-    created   About's fields, `given` (dotted keys) and `code` (the model's cache entry)
+    created   About's fields, `given` (dotted keys), `code` (the model's cache entry) and perhaps
+              `attempts` (the ids of the sweeps without results that it replaced)
     started   candidates, seconds (the budget), environment
     proposed  number, params
     promoted  number, rung
@@ -48,6 +49,7 @@ class History:
         self.about = About.model_validate(created.data)
         self.given: frozenset[str] = frozenset(created.data["given"])
         self.code: str | None = created.data["code"]
+        self.ids: tuple[str, ...] = (*created.data.get("attempts", ()), self.about.id)
         self.ladder = Ladder(self.about.rungs, self.about.data.validation_images)
         self.params: list[Params] = []
         self.efforts: list[Effort] = []

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.study.files import Document, find_study, read_study
 from orchestrator.study.merging import SECTIONS, anchored, merge, override_layer
-from orchestrator.study.resolving import resolve, within
+from orchestrator.study.resolving import resolve, with_class_weights, within
 from orchestrator.study.schema import Study, StudyFile, Variant
 from trainables.errors import InputError, suggestion
 
@@ -53,6 +53,7 @@ class Loader:
                     with within("--set"):
                         Variant.model_validate(flags)
                     document = self._lay(document, anchored(flags, Path()), file, ())
+                    document = with_class_weights(document)
                     given = {f"{s}.{key}" for s in SECTIONS for key in document.get(s, {})}
                     sweeps.append(Sweep(full, resolve(document), frozenset(given)))
             return sweeps
@@ -85,7 +86,9 @@ class Loader:
             names = [f"{study}/{each}" for each in variants if each] or [study]
             raise InputError(f"name one sweep of that study. {suggestion(parent, names)}")
         document = self._document(other, [base, variants[variant or None]], (*trail, parent))
-        return resolve(document).bequest({}) | {"inherited": {"name": name, "values": "defaults"}}
+        return resolve(with_class_weights(document)).bequest({}) | {
+            "inherited": {"name": name, "values": "defaults"}
+        }
 
 
 def variant_names(file: Path) -> list[str]:

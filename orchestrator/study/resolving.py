@@ -41,14 +41,11 @@ def resolve(document: Document) -> Study:
         if not isinstance(name := document["model"]["name"], str):
             raise InputError("this must be one name. Compare models through `variants`.")
         kind = options_class(name)
-    given = document.get("train", {})
-    # A model without epochs takes nothing else from `train`, which other variants may need.
-    shared = {} if kind.has_epochs else {k: given[k] for k in given.keys() & kind.model_fields}
-    model, options = _section("model", shared | document["model"], kind, {})
+    model, options = _section("model", document["model"], kind, {})
     # Published photos may be mirrored; a user's images may show text or sided things.
     defaults = {"flip": data.name is not None and data.mirrorable} | options.recipe_defaults()
-    train, _ = _section("train", given, Recipe, defaults)
-    if not kind.has_epochs:
+    train, _ = _section("train", document.get("train", {}), Recipe, defaults)
+    if not kind.has_epochs:  # the section is there for other variants
         train, _ = _section("train", {}, Recipe, defaults)
     with within(""):
         study = Study.model_validate(document | {"model": model, "train": train})
@@ -58,6 +55,14 @@ def resolve(document: Document) -> Study:
     if study.search.sampler == "grid" and not study.space.finite:
         raise InputError("search.sampler: a grid needs a `step` on every range of fractions")
     return study
+
+
+def with_class_weights(document: Document) -> Document:
+    """Frozen features have no recipe, so their classifier takes this key of it."""
+    model, train = document.get("model", {}), document.get("train", {})
+    if model.get("name") != "features" or "class_weights" not in train:
+        return document
+    return document | {"model": {"class_weights": train["class_weights"]} | model}
 
 
 def _section(name: str, given: Document, kind: Any, defaults: Document) -> tuple[Document, Any]:

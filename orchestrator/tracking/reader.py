@@ -135,6 +135,7 @@ def find_sweeps(location: Location, names: Sequence[str] = ()) -> list[Published
 
 def find_winner(location: Location, name: str) -> PublishedSweep:
     sweeps = find_sweeps(location, [name])
+    sweeps = [each for each in sweeps if name in (each.name, f"{each.owner}/{each.name}")] or sweeps
     if len(sweeps) > 1:
         raise InputError(f"name one variant of '{name}': {', '.join(s.name for s in sweeps)}")
     return sweeps[0]

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from functools import partial
 from html.parser import HTMLParser
 
 import numpy as np
@@ -16,7 +17,9 @@ from PIL import Image
 
 from orchestrator.report.build import files_of
 from orchestrator.report.document import printable
+from orchestrator.report.figures import canvas
 from orchestrator.report.figures.canvas import render
+from orchestrator.report.figures.pictures import kernels
 from orchestrator.report.formats import latex, markdown
 from tests.report.made import NASTY, Read, candidate, made
 from trainables.evidence import Pictures
@@ -139,3 +142,11 @@ def test_search_figures_draw_with_conditional_and_unusual_values():
     assert points == {"train.optimizer": 2, "train.patience": 2, "train.momentum": 0}
     assert render(report.figures["one-parameters"].draw)[0].startswith(b"\x89PNG")
     assert list(report.figures["one-progress"].draw().axes[0].lines[0].get_ydata()) == [0.3] * 3
+
+
+def test_figures_are_the_same_from_several_processes(monkeypatch):
+    tiles = [partial(kernels, np.random.default_rng(n).random((4, 3, 3, 3))) for n in range(2)]
+    alone = canvas.render_all(tiles)
+    monkeypatch.setattr(canvas, "_FIGURES_PER_PROCESS", 1)
+    assert [png for png, _ in canvas.render_all(tiles)] == [png for png, _ in alone]
+    assert alone[0] != alone[1]

@@ -59,30 +59,35 @@ def _list(names: list[str], get: Callable[[str], np.ndarray]) -> Listing:
     listing = Listing.of_parts((), parts)
     given = next((get(name) for name in _CLASSES if name in names), None)
     labels, classes = _labels(listing.labels, None if given is None else given.astype(str).tolist())
-    grouping = _group_names(names, list(parts))
-    groups = [each for name in grouping for each in get(name).ravel().astype(str).tolist()]
-    if grouping and len(groups) != len(labels):
-        raise ValueError(f"`{grouping[0]}` gives {len(groups)} groups for {len(labels)} images")
-    unused = sorted(set(names).difference(*found.values(), grouping, _CLASSES))
+    grouping = _group_names(names, {part: len(pair[1]) for part, pair in parts.items()})
+    groups: list[str] = []
+    for name, count in grouping:
+        some = get(name).ravel().astype(str).tolist() if name else [""] * count
+        if len(some) != count:
+            raise ValueError(f"`{name}` has {len(some)} entries for {count} images")
+        groups += some
+    unused = sorted(set(names).difference(*found.values(), dict(grouping), _CLASSES))
     return replace(
         listing,
         images=_pixels(np.asarray(listing.images)),
         labels=labels,
         classes=classes,
-        groups=groups or None,
+        groups=groups,
         notes=[f"these arrays are not used: {examples(unused)}"] if unused else [],
     )
 
 
-def _group_names(names: list[str], parts: list[Part]) -> list[str]:
-    """One array for all images, or one per part."""
+def _group_names(names: list[str], counts: dict[Part, int]) -> list[tuple[str, int]]:
+    """One array for all images or one per part, "" if there is none, with the number of images."""
+    if "groups" in names:
+        return [("groups", sum(counts.values()))]
     by_part = {
         part: name
         for word, part in PART_NAMES.items()
         for pattern in _PART_GROUPS
         if (name := pattern.format(word)) in names
     }
-    return ["groups"] if "groups" in names else [by_part[part] for part in parts if part in by_part]
+    return [(by_part.get(part, ""), count) for part, count in counts.items()]
 
 
 def _pixels(images: np.ndarray) -> np.ndarray:

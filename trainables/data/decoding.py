@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ from trainables.data import decode
 from trainables.data.dataset import digest
 from trainables.data.decode import Size
 from trainables.errors import InputError, listed
+from trainables.parallel import in_parallel
 
 _CHUNK_BYTES = 2**23
 _THREADED_FILES = 3000  # below this, starting processes costs more than the interpreter lock does
@@ -34,7 +36,7 @@ class Batch(NamedTuple):
 
 def read_headers(files: Sequence[Path]) -> list[Header]:
     """Refuses oversized images at once. Damaged ones are left out, for decoding to list in full."""
-    found = [each for chunk in _in_parallel(_headers, files, 1000) for each in chunk]
+    found = [each for chunk in _by_chunk(_headers, files, 1000) for each in chunk]
     if oversized := [each for each in found if isinstance(each, str)]:
         raise InputError(listed(f"{len(oversized)} image(s) are too large", oversized))
     return [each for each in found if isinstance(each, Header)]
@@ -44,26 +46,18 @@ def decode_files(files: Sequence[Path], size: Size, channels: int, white: int) -
     """Batches in order. Raises at the end if any file failed, naming all that did."""
     problems: list[str] = []
     count = int(np.clip(min(_CHUNK_BYTES // (size[0] * size[1] * 3), len(files) // 32), 1, 1000))
-    for batch, failed in _in_parallel(_decode, files, count, size, channels, white):
+    for batch, failed in _by_chunk(partial(_decode, size, channels, white), files, count):
         problems += failed
         yield batch
     if problems:
         raise InputError(listed(f"{len(problems)} image(s) cannot be read", problems))
 
 
-def _in_parallel(
-    work: Callable[..., Output], files: Sequence[Path], count: int, *arguments: Any
+def _by_chunk(
+    work: Callable[[list[str]], Output], files: Sequence[Path], count: int
 ) -> Iterator[Output]:
-    from joblib import Parallel, delayed, parallel_config
-
     chunks = ([str(file) for file in files[at : at + count]] for at in range(0, len(files), count))
-    threaded = len(files) < _THREADED_FILES
-    settings = (
-        {"backend": "threading"} if threaded else {"backend": "loky", "idle_worker_timeout": 5}
-    )
-    with parallel_config(**settings):
-        parallel = Parallel(n_jobs=-1, return_as="generator", batch_size=1)
-    yield from parallel(delayed(work)(chunk, *arguments) for chunk in chunks)
+    return in_parallel(work, chunks, threads=len(files) < _THREADED_FILES)
 
 
 def _headers(files: list[Any]) -> list[Header | str]:
@@ -83,7 +77,7 @@ def _headers(files: list[Any]) -> list[Header | str]:
     return headers
 
 
-def _decode(files: list[str], size: Size, channels: int, white: int) -> tuple[Batch, list[str]]:
+def _decode(size: Size, channels: int, white: int, files: list[str]) -> tuple[Batch, list[str]]:
     warnings.filterwarnings("ignore", module="PIL")
     batch = Batch(np.zeros((len(files), *size, channels), np.uint8), [0] * len(files))
     problems = []

@@ -70,15 +70,9 @@ def _layout_notes(ids: list[str]) -> list[str]:
 def _part_folders(root: Path) -> dict[Path, Part]:
     """`train` may also be a class, beside `bus` and `car`; then it holds no folders."""
     folders = [Path(entry) for entry in entries(root) if entry.is_dir()]
-    parts = {
-        folder: PART_NAMES[word]
-        for folder in folders
-        for word in re.findall("[a-z]+", folder.name.lower())
-        if word in PART_NAMES
-    }
+    parts = {f: PART_NAMES[f.name.lower()] for f in folders if f.name.lower() in PART_NAMES}
+    parts = parts or _parts_by_word(folders)
     split = len(set(parts.values())) > 1
-    if not split:  # `training_set` is a part beside `test_set`, but `train_station` is a class
-        parts = {f: part for f, part in parts.items() if f.name.lower() in PART_NAMES}
     nested = any(entry.is_dir() for folder in parts for entry in entries(folder))
     if not (nested or (split and len(parts) == len(folders))):
         return {root: Part.TRAIN}
@@ -89,3 +83,20 @@ def _part_folders(root: Path) -> dict[Path, Part]:
             f"images in {examples(strays)}. Move those into train, val or test, or out of the way."
         )
     return parts
+
+
+def _parts_by_word(folders: list[Path]) -> dict[Path, Part]:
+    """`training_set` is a part beside `test_set`, but `train_station` alone is a class."""
+    parts = {
+        folder: PART_NAMES[word]
+        for folder in folders
+        for word in re.findall("[a-z]+", folder.name.lower())
+        if word in PART_NAMES and any(map(is_image, walk(folder)))
+    }
+    kinds = set(parts.values())
+    if 1 < len(kinds) < len(parts):
+        raise InputError(
+            f"which of {examples([folder.name for folder in parts])} in {folders[0].parent} hold "
+            "the images to classify? Name those train, val and test, and move the others away."
+        )
+    return parts if len(kinds) > 1 else {}

@@ -21,6 +21,7 @@ from trainables.errors import InputError, nearest
 
 _FORMAT = 4  # of a cache entry; raise it when decoding gives other pixels
 _ARRAY_ROWS = 1000
+_DARK = 16  # as 12-bit colour is in a 16-bit file, of which Pillow keeps the upper 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Fit:
 def load_dataset(spec: DataSpec, progress: Progress = unwatched, fit: Fit = Fit()) -> Dataset:
     source = open_source(spec)
     if spec.size is not None:
-        fit = Fit((spec.size, spec.size))
+        fit = Fit((spec.size, spec.size), fit.channels, fit.white)
     # The publishers' arrays keep their size, so every model shares one entry.
     stated = fit.size, fit.channels, fit.white, fit.largest if source.decodes else None
     entry = f"images/{cache.key(_FORMAT, spec.name, stated, source.options, _stats(source))}"
@@ -85,6 +86,7 @@ def _write(folder: Path, listing: Listing, fit: Fit, progress: Progress) -> None
         )
     digests: list[int] = []
     checksums: list[int] = []
+    brightest = 0
     with (folder / "images.npy").open("wb") as file:
         header = {"descr": "|u1", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
@@ -92,10 +94,14 @@ def _write(folder: Path, listing: Listing, fit: Fit, progress: Progress) -> None
             file.write(batch.pixels.tobytes())
             digests += map(digest, batch.pixels)
             checksums += batch.checksums
+            brightest = max(brightest, int(batch.pixels.max()))
             progress(len(digests), count)
+    notes = list(listing.notes)
     if fit.white is None and white != WHITE:
-        note = f"no 16-bit value exceeds {white}, so that is taken for white"
-        listing = replace(listing, notes=[*listing.notes, note])
+        notes.append(f"no 16-bit value exceeds {white}, so that is taken for white")
+    if brightest < _DARK:
+        notes.append(f"no pixel is brighter than {brightest} of 255; scale the images up")
+    listing = replace(listing, notes=notes)
     write_index(folder, listing, white, *np.array([digests, checksums], np.uint64))
 
 

@@ -91,7 +91,8 @@ def _merged_cells(images: list[_Image]) -> list[str]:
     """A spreadsheet saves a merged cell's text in its first row alone."""
     named = [image.group.casefold() for image in images if image.group]
     blank = [image.line for image in images if not image.group]
-    if not (blank and images[0].group and len(set(named)) == len(named)):
+    many = len(blank) > max(len(images) / 4, 1)
+    if not (many and images[0].group and len(set(named)) == len(named)):
         return []
     return [
         f"line {blank[0]}: no group, and no group has a second image. If the cells were merged, "

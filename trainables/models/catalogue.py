@@ -126,7 +126,7 @@ class FeatureOptions(_Sized):
     C: float = Field(0.01, gt=0)
     """The SVM's penalty on errors."""
     class_weights: Literal["none", "balanced"] = "none"
-    """Whether the SVM weighs a class as much as all the rest."""
+    """Whether the SVM weighs a class as much as all the rest. Follows `train.class_weights`."""
     k: int = Field(3, ge=1)
     """How many neighbours vote."""
 

@@ -12,12 +12,13 @@ def command(name: str) -> None:
     from orchestrator.tracking.upkeep import unpublish
 
     workspace = Workspace.default()
-    folders = workspace.find(name)
+    folders = [workspace.folder(name)] if workspace.folder(name).exists else workspace.find(name)
     with ExitStack() as stack:
         for folder in folders:
             stack.enter_context(folder.held())
         for folder in folders:
             with folder.lock("publish"):
-                unpublish(Location.of(workspace), folder.name, folder.history().about.id)
+                for sweep_id in folder.history().ids:
+                    unpublish(Location.of(workspace), folder.name, sweep_id)
                 folder.remove()
             click.echo(f"Deleted {folder.name}")

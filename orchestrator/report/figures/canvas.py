@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import joblib
 import matplotlib.style
 from matplotlib import ticker
 from matplotlib.axes import Axes
@@ -19,6 +18,7 @@ from matplotlib.figure import Figure
 from orchestrator.report.document import printable
 from orchestrator.report.figures.fonts import families
 from orchestrator.wording import score_text
+from trainables.parallel import in_parallel
 
 DPI = 160
 FONT_SIZE = 8.5
@@ -43,8 +43,7 @@ _STYLE: dict[Any, Any] = {
 
 def render_all(draws: Sequence[Callable[[], Figure]]) -> list[tuple[bytes, bytes]]:
     """In as many processes as repay their start."""
-    processes = max(min(len(draws) // _FIGURES_PER_PROCESS, joblib.cpu_count()), 1)
-    return joblib.Parallel(processes, max_nbytes=None)(map(joblib.delayed(render), draws))
+    return list(in_parallel(render, draws, len(draws) // _FIGURES_PER_PROCESS))
 
 
 def render(draw: Callable[[], Figure]) -> tuple[bytes, bytes]:

@@ -1,0 +1,29 @@
+"""Spreading calls over this machine's cores."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+from unittest import mock
+
+Output = TypeVar("Output")
+
+
+def in_parallel(
+    work: Callable[[Any], Output],
+    items: Iterable[Any],
+    most: int = sys.maxsize,
+    threads: bool = False,
+) -> Iterator[Output]:
+    """In order, with a bounded number of results waiting. One worker is the caller itself."""
+    import joblib
+
+    workers = max(min(joblib.cpu_count(), most), 1)
+    settings = (
+        {"backend": "threading"} if threads else {"backend": "loky", "idle_worker_timeout": 5}
+    )
+    with joblib.parallel_config(**settings):
+        parallel = joblib.Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
+    # Or a new process would import a user's `random.py` from the current folder.
+    with mock.patch.dict(os.environ, PYTHONSAFEPATH="1"):
+        yield from parallel(map(joblib.delayed(work), items))
