@@ -131,7 +131,6 @@ def rung_per_fold(epochs: int, folds: int) -> list[Rung]:
 
 # What the ladder's constants were weighed against.
 ALTERNATIVES = {
-    "no cap": mock.patch.object(Ladder, "_promoted_from", lambda *_: 0)(ladder),
     "no reserve": mock.patch.object(Ladder, "timed", True)(ladder),
     "thirds": mock.patch("orchestrator.search.ladder.one_in", lambda rung: 3)(ladder),
     "quarters": mock.patch("orchestrator.search.ladder.one_in", lambda rung: 4)(ladder),
