@@ -1,5 +1,6 @@
 import os
 import struct
+import time
 import unicodedata
 
 import numpy as np
@@ -12,6 +13,7 @@ from trainables.data.decode import decode
 from trainables.data.loading import Fit, load_dataset
 from trainables.data.spec import DataSpec
 from trainables.errors import InputError
+from trainables.parallel import in_parallel
 
 RED = (200, 30, 60)
 
@@ -181,6 +183,15 @@ def test_processes_decode_in_order(tmp_path, monkeypatch):
     for number in range(70):
         save(tmp_path / f"a/{number:02d}.png", (number, 0, 0))
     assert load(tmp_path).images[:, 0, 0, 0].tolist() == list(range(70))
+
+
+def test_decoding_waits_for_a_slow_reader():
+    begun = []
+    results = in_parallel(begun.append, range(500), most=2, threads=True)
+    next(results)
+    time.sleep(0.2)
+    assert len(begun) < 50
+    assert len(list(results)) == 499
 
 
 @pytest.fixture

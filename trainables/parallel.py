@@ -3,8 +3,11 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 from unittest import mock
+
+_WAVE = 16  # calls per worker
 
 Output = TypeVar("Output")
 
@@ -26,4 +29,7 @@ def in_parallel(
         parallel = joblib.Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
     # Or a new process would import a user's `random.py` from the current folder.
     with mock.patch.dict(os.environ, PYTHONSAFEPATH="1"):
-        yield from parallel(map(joblib.delayed(work), items))
+        calls = map(joblib.delayed(work), items)
+        # In waves, as joblib never waits for a slow reader and would pile up all results.
+        while wave := list(islice(calls, _WAVE * workers)):
+            yield from parallel(wave)

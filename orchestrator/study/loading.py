@@ -86,9 +86,8 @@ class Loader:
             names = [f"{study}/{each}" for each in variants if each] or [study]
             raise InputError(f"name one sweep of that study. {suggestion(parent, names)}")
         document = self._document(other, [base, variants[variant or None]], (*trail, parent))
-        return resolve(with_class_weights(document)).bequest({}) | {
-            "inherited": {"name": name, "values": "defaults"}
-        }
+        sections = resolve(with_class_weights(document)).bequest({})
+        return sections | {"inherited": {"name": name, "values": "defaults"}}
 
 
 def variant_names(file: Path) -> list[str]:

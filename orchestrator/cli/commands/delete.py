@@ -12,7 +12,8 @@ def command(name: str) -> None:
     from orchestrator.tracking.upkeep import unpublish
 
     workspace = Workspace.default()
-    folders = [workspace.folder(name)] if workspace.folder(name).exists else workspace.find(name)
+    found = workspace.find(name)
+    folders = [folder for folder in found if folder.name == name] or found
     with ExitStack() as stack:
         for folder in folders:
             stack.enter_context(folder.held())
