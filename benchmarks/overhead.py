@@ -63,7 +63,12 @@ def checkpoints() -> None:
     print(f"lost per trial with checkpoints: mean {np.mean(lost):.0f} ms, median {spread(lost, 0)}")
 
 
-def busy(candidates: int = 400, slots: int = 16) -> None:
+def busy() -> None:
+    for candidates in (400, 1200):
+        _busy(candidates, slots=16)
+
+
+def _busy(candidates: int, slots: int) -> None:
     events = sweep(candidates, 9, slots, seconds=1.0)[0]
     trained = [e for e in events if e.kind == "epoch" and e.data["fold"] >= 0]
     ends, seconds = np.array([(e.time, e.data["seconds"]) for e in trained]).T

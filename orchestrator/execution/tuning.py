@@ -69,17 +69,23 @@ class _Blanks(Searcher):
         return {}
 
 
-class _Forgetful(FIFOScheduler):
-    """Tune keeps every finished trial and scans them all at each step, so drop them."""
-
+class _Scheduler(FIFOScheduler):
     controller: Any = None
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        """Tune keeps every finished trial and scans them all at each step, so drop them."""
         controller = self.controller = tune_controller._tune_controller
         controller._trials[:] = [each for each in controller._trials if not each.is_finished()]
         for finished in (controller._stopped_trials, controller._trials_to_cache):
             finished.clear()
         controller._trial_metadata.clear()
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """The newest gets a freed worker. An older one would give up the worker that is starting
+        for it, so among short trials no new worker would ever get as far as its first.
+        """
+        trials = reversed(tune_controller.get_trials())
+        return next((trial for trial in trials if trial.status == Trial.PENDING), None)
 
 
 class _Switchboard(tune.Callback):
@@ -87,7 +93,7 @@ class _Switchboard(tune.Callback):
 
     def __init__(self, dispatcher: Dispatcher, cluster: Cluster, blanks: _Blanks) -> None:
         self.dispatcher, self.cluster, self.blanks = dispatcher, cluster, blanks
-        self.scheduler, self.appetite = _Forgetful(), Appetite(cluster.idle_seconds())
+        self.scheduler, self.appetite = _Scheduler(), Appetite(cluster.idle_seconds())
         self.seats: dict[str, _Seat] = {}
         self.hang_seconds = float(os.environ.get("SWEEP_HANG_SECONDS", _HANG_SECONDS))
         self.broken_starts = 0
