@@ -63,26 +63,12 @@ def checkpoints() -> None:
     print(f"lost per trial with checkpoints: mean {np.mean(lost):.0f} ms, median {spread(lost, 0)}")
 
 
-def busy() -> None:
-    for candidates in (400, 1200):
-        _busy(candidates, slots=16)
-
-
-def _busy(candidates: int, slots: int) -> None:
+def busy(candidates: int = 400, slots: int = 16) -> None:
     events = sweep(candidates, 9, slots, seconds=1.0)[0]
     trained = [e for e in events if e.kind == "epoch" and e.data["fold"] >= 0]
     ends, seconds = np.array([(e.time, e.data["seconds"]) for e in trained]).T
-    starts = np.sort(ends - seconds)
-    # Workers import torch one after another where there are fewer cores than slots.
-    at_once = [np.sum((ends - seconds <= start) & (start < ends)) for start in starts]
-    print(f"{slots} slots, {candidates} candidates, 1 s epochs, to the last trial's end:")
-    for name, since in (
-        ("the first trial", starts[0]),
-        ("when all slots are up", starts[np.argmax(at_once)]),
-    ):
-        span = ends[-1] - since
-        share = np.minimum(seconds, (ends - since).clip(0)).sum() / span / slots
-        print(f"  from {name}: busy {share:.0%} of {span:.0f} s")
+    span = ends[-1] - (ends - seconds).min()
+    print(f"{slots} slots, 1 s epochs: busy {seconds.sum() / span / slots:.0%} of {span:.0f} s")
 
 
 def start() -> None:

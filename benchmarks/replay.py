@@ -131,9 +131,7 @@ def rung_per_fold(epochs: int, folds: int) -> list[Rung]:
 
 # What the ladder's constants were weighed against.
 ALTERNATIVES = {
-    "no reserve": mock.patch.object(Ladder, "timed", True)(ladder),
-    "thirds": mock.patch("orchestrator.search.ladder.one_in", lambda rung: 3)(ladder),
-    "quarters": mock.patch("orchestrator.search.ladder.one_in", lambda rung: 4)(ladder),
+    "no cap": mock.patch.object(Ladder, "_promoted_from", lambda *_: 0)(ladder),
     "rung per fold": partial(ladder, rungs=rung_per_fold),
     "margin of 0.5": mock.patch("orchestrator.search.ladder.BEHIND", 0.5)(ladder),
 }

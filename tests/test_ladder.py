@@ -114,15 +114,6 @@ def test_a_rung_promotes_a_third_even_if_each_candidate_beats_the_last():
     assert sum(climber.rung > 0 for climber in ladder.climbers) <= 10 + 3  # and the finish's
 
 
-@pytest.mark.parametrize("timed", [False, True])
-def test_promotions_are_kept_for_latecomers_unless_time_may_run_out(timed):
-    ladder = Ladder(make_rungs(9, 5), 1000)
-    ladder.timed = timed
-    Replay(ladder, 30).run(steady([0.5, 0.6, 0.4] + [0.1] * 17 + [0.7] * 10))
-    early = sum(climber.rung > 0 for climber in ladder.climbers[:20])
-    assert early == (6 if timed else 3)
-
-
 def test_the_defaults_win_however_slowly_they_start():
     def train(task):
         score = 0.1 * task.epochs if task.number == 0 else 0.5 + task.number / 1000

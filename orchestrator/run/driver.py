@@ -50,7 +50,6 @@ class Driver:
         self.ledger = prepared.folder.ledger()
         self.history = prepared.stored or History.replay(self.ledger)
         self.ladder, study = self.history.ladder, prepared.study
-        self.ladder.timed = deadline.at is not None
         self.accepts = size_filter(prepared)
         self.sampler = Sampler(study.space, study.search, self.accepts)
         self.checkpoints = Checkpoints(

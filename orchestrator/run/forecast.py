@@ -4,7 +4,7 @@ import math
 from dataclasses import astuple, dataclass, replace
 
 from orchestrator.search.history import History
-from orchestrator.search.rungs import Rung, one_in
+from orchestrator.search.rungs import REDUCTION, Rung
 from orchestrator.wording import duration
 from trainables.jobs import REFIT, Pace, typical_cost
 
@@ -29,7 +29,7 @@ def expected_at(rungs: list[Rung], candidates: int) -> list[float]:
     # The finish takes two from each rung, often the defaults too, and later those that contend.
     finalists = [2.5 if rung.folds == 1 else 1.5 for rung in rungs]
     return [
-        min(max(candidates / math.prod(map(one_in, range(rung))), least), candidates)
+        min(max(candidates / REDUCTION**rung, least), candidates)
         for rung, least in enumerate(finalists)
     ]
 

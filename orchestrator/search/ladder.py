@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple, Protocol
 
 from orchestrator.search.ranking import Ranking
-from orchestrator.search.rungs import REDUCTION, Rung, one_in
+from orchestrator.search.rungs import REDUCTION, Rung
 
 # A candidate is clearly behind when its paired deficit exceeds this many standard errors.
 BEHIND = 0.75
@@ -33,8 +33,6 @@ class Host(Protocol):
 
 
 class Ladder(Ranking):
-    timed = False  # whether there is a deadline
-
     def __init__(self, rungs: list[Rung], validation_images: int) -> None:
         super().__init__(rungs)
         self.validation_images = validation_images
@@ -97,21 +95,17 @@ class Ladder(Ranking):
         return None
 
     def _earned(self, host: Host) -> tuple[int, int] | None:
-        """ASHA: the best waiting candidate within its rung's quota, highest rung first.
+        """ASHA: the best waiting candidate in the top third of its rung, highest rung first.
 
-        Half of the quota is kept for the finish, when all rivals are known, unless time may run
-        out before that.
+        A rung promotes no more than a third in all: otherwise those that merely came early would
+        add to the number.
         """
         for rung in reversed(range(self.top)):
-            for number in self._contenders(rung, self._quota(rung) // (1 if self.timed else 2)):
+            third = len(self.ranked[rung]) // REDUCTION
+            for number in self._contenders(rung, third if self._promoted_from(rung) < third else 0):
                 if host.affords(number):
                     return number, rung + 1
         return None
-
-    def _quota(self, rung: int) -> int:
-        """How many of its best may go on. None once so many have, or coming early would pay."""
-        share = len(self.ranked[rung]) // one_in(rung)
-        return share if self._promoted_from(rung) < share else 0
 
     def _promoted_from(self, rung: int) -> int:
         climbers = (self.climbers[number] for number in self.climbing)
@@ -119,16 +113,15 @@ class Ladder(Ranking):
         return len(self.ranked[rung + 1]) + under_way
 
     def _finishing(self, host: Host) -> tuple[int, int] | None:
-        """With no more to propose: each rung's quota, or its best two, go on if they contend.
-
-        Lowest rung first, so that no folds are spent on a leader that a latecomer overtakes.
+        """With no more to propose: each rung's best two go on if they contend, lowest rung first,
+        so that no folds are spent on a leader that a latecomer overtakes.
         """
         lowest = min((len(self.climbers[n].marks) for n in self.climbing), default=self.top)
         for rung, ranked in enumerate(self.ranked[: self.top]):
             awaited = lowest <= rung and (len(ranked) < REDUCTION or self._full_length(rung))
             if awaited or not ranked:
                 continue
-            finalists = list(self._contenders(rung, max(self._quota(rung), _FINALISTS)))
+            finalists = list(self._contenders(rung, _FINALISTS))
             # The study's defaults may start slowly, and a winner should have had to beat them.
             if self.state(0) == "pruned" and self.climbers[0].rung == rung < self._first_full:
                 finalists.append(0)
@@ -153,7 +146,7 @@ class Ladder(Ranking):
         """Those that may yet need more folds, best first: the next in line at each fold rung."""
         numbers = [n for n in self.climbing if self._full_length(self.climbers[n].rung)]
         for rung in range(self._first_full, self.top):
-            in_reach = max(len(self.ranked[rung]) // one_in(rung) + 1, _FINALISTS)
+            in_reach = max(len(self.ranked[rung]) // REDUCTION + 1, _FINALISTS)
             numbers += islice(self._contenders(rung, in_reach), _FINALISTS)
         return sorted(numbers, key=lambda number: self.climbers[number].rank)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from orchestrator.wording import plural
 
-REDUCTION = 3  # each epoch rung is this much longer
+REDUCTION = 3  # one in this many is promoted, and each epoch rung is this much longer
 
 
 class Rung(NamedTuple):
@@ -17,11 +17,6 @@ class Rung(NamedTuple):
 
     def __str__(self) -> str:
         return f"{plural(self.epochs, 'epoch')} × {plural(self.folds, 'fold')}"
-
-
-def one_in(rung: int) -> int:
-    """How few of a rung's candidates are promoted. The first rung's scores say the least."""
-    return 4 if rung else 3
 
 
 def make_rungs(epochs: int, folds: int, min_epochs: int | None = None) -> list[Rung]:
