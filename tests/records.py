@@ -6,9 +6,11 @@ from orchestrator.tracking.location import Location
 
 def runs_by_key(workspace, name):
     client = store.connect(Location.of(workspace))
-    experiment = client.get_experiment_by_name(name.partition("/")[0]).experiment_id
+    experiment = client.get_experiment_by_name(name.partition("/")[0])
+    if experiment is None:  # a run may be stopped before its publisher has started
+        return {}
     identity = {store.SWEEP_ID: workspace.folder(name).history().about.id}
-    runs = list(store.search(client, [experiment], identity))
+    runs = list(store.search(client, [experiment.experiment_id], identity))
     by_key = {run.data.tags[store.KEY]: run for run in runs}
     assert len(by_key) == len(runs), "a run is doubled"
     return by_key
