@@ -9,6 +9,7 @@ from pathlib import Path
 import ray
 from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS, MONITOR_LOG_FILE_NAME
 from ray.autoscaler.v2.sdk import get_cluster_status
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 _TIMEOUT_SECONDS = 2
 _RECENT_SECONDS = 60  # the autoscaler retries every few seconds while a node is wanted
@@ -65,7 +66,7 @@ def explain(node_type: str, reason: str) -> str:
 
 
 def _reasons_of_autoscaler_v1() -> dict[str, str]:
-    client = ray._private.worker.global_worker.gcs_client
+    client = internal_kv_get_gcs_client()
     status = client.internal_kv_get(DEBUG_AUTOSCALING_STATUS.encode(), None, _TIMEOUT_SECONDS)
     report = json.loads(status or "{}").get("autoscaler_report") or {}
     records = report.get("node_availability_summary", {}).get("node_availabilities", {})
@@ -82,7 +83,7 @@ def _reasons_of_autoscaler_v2() -> dict[str, str]:
     failing = {
         launch.ray_node_type_name
         for launch in status.failed_launches
-        if _is_recent(launch.failed_ts_s)
+        if _is_recent(launch.failed_ts_s or 0)
     }
     logged = dict(_LOGGED_FAILURE.findall(_log_tail())) if failing else {}  # the last of each type
     return {name: _CLOUD_ERROR.sub(r"\1: \2", logged.get(name, "")) for name in failing}
