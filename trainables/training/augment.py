@@ -1,5 +1,7 @@
 """Augmentation of a whole batch on the device. Shapes are static and nothing syncs the host."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -7,21 +9,29 @@ from torch import Tensor
 def shift_and_flip(pixels: Tensor, mirrored: Tensor, reach: int, reflect: bool) -> Tensor:
     """Move each (H, W, C) image by up to `reach` pixels and mirror the marked ones: one gather."""
     count, height, width, channels = pixels.shape
-    moves = torch.randint(-reach, reach + 1, (2, count, 1), device=pixels.device)
-    rows = torch.arange(height, device=pixels.device) + moves[0]
-    columns = torch.arange(width, device=pixels.device) + moves[1]
-    columns = torch.where(mirrored[:, None], width - 1 - columns, columns)
-    source_rows, source_columns = _reflect(rows, height), _reflect(columns, width)
-    sources = (source_rows[:, :, None] * width + source_columns[:, None, :]).view(count, -1, 1)
-    moved = pixels.flatten(1, 2).gather(1, sources.expand(-1, -1, channels)).view(pixels.shape)
+    down, across = torch.randint(2 * reach + 1, (2, count), device=pixels.device)
+    across = across.add(mirrored, alpha=2 * reach + 1)
+    rows, rows_inside = _moves(height, reach, pixels.device)
+    columns, columns_inside = _moves(width, reach, pixels.device)
+    sources = torch.add(columns[across, None, :], rows[down, :, None], alpha=width)
+    moved = pixels.flatten(1, 2).gather(1, sources.view(count, -1, 1).expand(-1, -1, channels))
     if reflect:
-        return moved
-    inside = (source_rows == rows)[:, :, None] & (source_columns == columns)[:, None, :]
-    return moved * inside[..., None]
+        return moved.view(pixels.shape)
+    inside = rows_inside[down, :, None] & columns_inside[across, None, :]
+    return moved.view(pixels.shape) * inside[..., None]
 
 
-def _reflect(positions: Tensor, length: int) -> Tensor:
-    return (length - 1 - (length - 1 - positions.abs()).abs()).clamp(0)
+@functools.cache
+def _moves(length: int, reach: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Where each pixel along one side comes from, and whether that is inside the image.
+
+    There is a row for each shift, and then one for each shift of the mirror image.
+    """
+    shifts = torch.arange(-reach, reach + 1, device=device)
+    positions = torch.arange(length, device=device) + shifts[:, None]
+    positions = torch.cat([positions, length - 1 - positions])
+    reflected = (length - 1 - (length - 1 - positions.abs()).abs()).clamp(0)
+    return reflected, reflected == positions
 
 
 def cutout(pixels: Tensor, side: int) -> Tensor:
