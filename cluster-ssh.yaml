@@ -1,5 +1,5 @@
-# A cluster of your own machines. Each needs SSH, rsync and the same python3 (3.11 or later, with
-# venv); they need no shared disk. See docs/clusters.md.
+# A cluster of your own machines. Each needs SSH, rsync and python3 with venv, in the same minor
+# version (3.11 or later); they need no shared disk. See docs/clusters.md.
 #
 # Fill in `provider` and `auth`. Then, from the root of the checkout:
 #   ray up cluster-ssh.yaml --disable-usage-stats
@@ -25,21 +25,30 @@ file_mounts:
   ~/sweep-source/trainables: trainables
   ~/sweep-source/search_spaces: search_spaces
 rsync_exclude: ["**/__pycache__"]
+# The head's package versions, for the workers. The path is relative to each node's home.
+cluster_synced_files: [sweep-source/versions.txt]
 
 setup_commands:
   - test -x ~/sweep-venv/bin/pip || python3 -m venv ~/sweep-venv
-  - ~/sweep-venv/bin/pip install ~/sweep-source
   # `ray down` and `ray exec` look on the PATH. At its end, the folder hides none of your programs.
   - grep -qs sweep-venv ~/.bashrc || echo 'export PATH="$PATH:$HOME/sweep-venv/bin"' >> ~/.bashrc
+head_setup_commands:
+  - ~/sweep-venv/bin/pip install ~/sweep-source
+  - ~/sweep-venv/bin/pip freeze --all --exclude metenet-sweep > ~/sweep-source/versions.txt
+worker_setup_commands:
+  - ~/sweep-venv/bin/pip install -r ~/sweep-source/versions.txt ~/sweep-source
 
 # `ray stop` ends every Ray process of this login on the machine, a local `sweep run` included.
 head_start_ray_commands:
   - ~/sweep-venv/bin/ray stop
   # Ray's newer autoscaler never starts the workers of a `local` provider.
   - >-
-    . ~/sweep-venv/bin/activate && RAY_enable_autoscaler_v2=0
+    cd ~ && . ~/sweep-venv/bin/activate && RAY_enable_autoscaler_v2=0
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ~/sweep-venv/bin/ray stop
-  - . ~/sweep-venv/bin/activate && ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  # By default, Ray refuses a worker with Python 3.11.2 when the head has 3.11.7.
+  - >-
+    . ~/sweep-venv/bin/activate && RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
+    ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

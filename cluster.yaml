@@ -1,7 +1,8 @@
 # An autoscaling GPU cluster on AWS: a small on-demand head, and spot GPU workers from zero.
-# It has been checked against Ray's schema and source, but never launched. See docs/clusters.md.
+# It has been launched against a mock of AWS, never against AWS itself. See docs/clusters.md.
 #
-# Fill in ImageId below. Then, from the root of the checkout:
+# From the root of the checkout:
+#   pip install -e '.[aws]'
 #   ray up cluster.yaml --disable-usage-stats
 
 cluster_name: sweep
@@ -25,10 +26,9 @@ available_node_types:
     resources: {CPU: 0}  # it holds the workspace and decodes the images, but trains nothing
     node_config:
       InstanceType: m6i.xlarge
-      # Ray's default image is too old for this PyTorch. This prints a current one for a region:
-      #   aws ssm get-parameter --region us-west-2 --query Parameter.Value --output text --name \
-      #     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
-      ImageId: &image ami-FILL-THIS-IN
+      # EC2 resolves this to the region's newest Ubuntu with NVIDIA's driver. Ray's default image,
+      # Ubuntu 18.04, is too old for this PyTorch.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       MetadataOptions: &metadata {HttpTokens: required}
       BlockDeviceMappings: &disks
         - DeviceName: /dev/sda1
@@ -40,7 +40,7 @@ available_node_types:
     node_config:
       InstanceType: g5.xlarge
       InstanceMarketOptions: {MarketType: spot}
-      ImageId: *image
+      ImageId: *image  # `aws_image`, below, replaces it with the id of the head's own image
       MetadataOptions: *metadata
       BlockDeviceMappings: *disks
 
@@ -52,23 +52,33 @@ file_mounts:
   ~/sweep-source/trainables: trainables
   ~/sweep-source/search_spaces: search_spaces
 rsync_exclude: ["**/__pycache__"]
+# The head's package versions, for the workers. The path is relative to each node's home.
+cluster_synced_files: [sweep-source/versions.txt]
 
 setup_commands:
   # A new instance may still be updating itself, with apt's locks held.
-  - for try in $(seq 60); do sudo apt-get update -q && sudo apt-get install -qy python3-venv && break; sleep 10; done
+  - >-
+    test -x ~/sweep-venv/bin/pip || for try in $(seq 60); do
+    sudo apt-get update -q && sudo apt-get install -qy python3-venv && break; sleep 10; done
   - test -x ~/sweep-venv/bin/pip || /usr/bin/python3 -m venv ~/sweep-venv
-  - ~/sweep-venv/bin/pip install ~/sweep-source
   - grep -qs sweep-venv ~/.bashrc || echo 'export PATH="$HOME/sweep-venv/bin:$PATH"' >> ~/.bashrc
 head_setup_commands:
-  - ~/sweep-venv/bin/pip install boto3
+  - ~/sweep-venv/bin/pip install ~/'sweep-source[aws]'
+  - ~/sweep-venv/bin/pip freeze --all --exclude metenet-sweep > ~/sweep-source/versions.txt
+  - &pin_image >-
+    ~/sweep-venv/bin/python -m orchestrator.execution.aws_image
+    ~/ray_bootstrap_config.yaml ~/sweep-autoscaler.yaml
+worker_setup_commands:
+  - ~/sweep-venv/bin/pip install -r ~/sweep-source/versions.txt ~/sweep-source
 
 # The dashboard stays on the head's loopback; `ray dashboard cluster.yaml` tunnels to it.
 head_start_ray_commands:
+  - *pin_image  # again, because `ray up --restart-only` skips the setup
   - ~/sweep-venv/bin/ray stop
   - >-
-    ulimit -n 65536; . ~/sweep-venv/bin/activate &&
+    ulimit -n 65536; cd ~ && . ~/sweep-venv/bin/activate &&
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    --autoscaling-config=~/sweep-autoscaler.yaml
 worker_start_ray_commands:
   - ~/sweep-venv/bin/ray stop
   - >-

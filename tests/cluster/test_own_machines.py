@@ -1,12 +1,9 @@
 """`ray up cluster-ssh.yaml` against three hosts, and `sweep submit` from a fourth."""
 
-import importlib.util
 import json
 import shutil
 import signal
-import site
 import sys
-import venv
 from dataclasses import dataclass
 
 import pytest
@@ -14,23 +11,18 @@ import pytest
 from orchestrator.search.workspace import Workspace
 from orchestrator.study.files import dump_yaml, parse_yaml
 from tests.cluster.gated import close_gate, is_waiting, open_gate, write_gated_study
-from tests.cluster.hosts import ADDRESSES, CHECKOUT, HOME, QUIET, Host, Network, require, until
+from tests.cluster.hosts import ADDRESSES, CHECKOUT, HOME, Host, Network, until
+from tests.cluster.logins import canary_of, lend_dependencies, require_ray_up, switch_on
 from tests.studies import write_photos
 
 pytestmark = pytest.mark.slow
 
 FILE = f"{HOME}/cluster-ssh.yaml"
+KEY = ".ssh/sweep_cluster"
 ADDRESS = "--address=http://127.0.0.1:8265"
 OWNER, WORKSPACE = "o'wner $HOME", "sweep-workspaces/o+27wner+20+24HOME"
 PASSWORD = "not-for-the-cluster"
 SLOT = "ray::SlotWorker"
-LOGIN = QUIET | {
-    "RAY_OVERRIDE_RESOURCES": '{"CPU": 1}',
-    "SWEEP_HANG_SECONDS": "3600",  # the tests hold trials up on purpose
-    "PIP_NO_INDEX": "1",
-    "PIP_NO_BUILD_ISOLATION": "0",  # which, to pip, means no isolation
-    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-}
 
 
 @dataclass
@@ -41,29 +33,9 @@ class Machines:
     bee: Host  # switched off at first
 
 
-def lend_dependencies(host):
-    """There is no package index here, so the host's environment starts with all but the package."""
-    folder, inside = host.home / "sweep-venv", HOME / "sweep-venv"
-    venv.create(folder, symlinks=True)
-    activate = folder / "bin" / "activate"
-    activate.write_text(activate.read_text().replace(str(folder), str(inside)))
-    (packages,) = folder.glob("lib/*/site-packages")
-    (packages / "lent.pth").write_text("\n".join(site.getsitepackages()))
-    for name, module in (("ray", "ray.scripts.scripts"), ("pip", "pip._internal.cli.main")):
-        script = folder / "bin" / name
-        script.write_text(f"#!{inside}/bin/python\nfrom {module} import main\nexit(main())\n")
-        script.chmod(0o755)
-    exports = "".join(f"export {name}='{value}'\n" for name, value in LOGIN.items())
-    (host.home / ".bashrc").write_text(exports)
-
-
-def switch_on(host, laptop):
-    host.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "host_key")
-    shutil.copy(laptop.home / ".ssh" / "sweep_cluster.pub", host.home / "admitted")
-    settings = [f"AuthorizedKeysFile={HOME}/admitted", "StrictModes=no", "PermitRootLogin=yes"]
-    options = ["-D", "-e", "-f", "/dev/null", "-h", HOME / "host_key"]
-    server = host.start("/usr/sbin/sshd", *options, *(f"-o{each}" for each in settings))
-    until(lambda: "listening" in server.output, "sshd listens", server)
+def other_python():
+    """The system's, whose patch version often differs from that of the tests."""
+    return shutil.which(f"python3.{sys.version_info.minor}", path="/usr/bin") or sys.executable
 
 
 def fill_in_cluster_file(laptop):
@@ -74,23 +46,20 @@ def fill_in_cluster_file(laptop):
     config["auth"]["ssh_user"] = "root"
     (laptop.home / "cluster-ssh.yaml").write_text(dump_yaml(config))
     (laptop.home / ".ssh").mkdir()
-    laptop.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", ".ssh/sweep_cluster")
+    laptop.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", KEY)
 
 
 @pytest.fixture(scope="module")
 def machines(tmp_path_factory):
-    require("sshd", "ssh", "ssh-keygen", "rsync", "ss")
-    for module in ("pip", "hatchling"):
-        if importlib.util.find_spec(module) is None:
-            pytest.skip(f"{module} is not installed for {sys.executable}")
+    require_ray_up("ss")
     with Network(tmp_path_factory.mktemp("hosts")) as network:
         laptop, *hosts = (network.add(name) for name in ADDRESSES)
         laptop.environment["SWEEP_OWNER"] = OWNER
         fill_in_cluster_file(laptop)
         for host in hosts:
-            lend_dependencies(host)
+            lend_dependencies(host, other_python() if host.name == "bee" else sys.executable)
         for host in hosts[:2]:
-            switch_on(host, laptop)
+            switch_on(host, laptop, KEY)
         # Left to its default here, so that only the file can be what switches statistics off.
         up = ("env", "-u", "RAY_USAGE_STATS_ENABLED", "ray", "up", "--yes", FILE)
         laptop.run(*up, folder=CHECKOUT)
@@ -115,7 +84,7 @@ def test_a_sweep_uses_every_host_loses_one_gains_one_and_finishes(machines):
     assert slot.environ()["MALLOC_ARENA_MAX"] == "1"
 
     ant.pull_the_plug()
-    switch_on(bee, laptop)
+    switch_on(bee, laptop, KEY)
     until(lambda: is_waiting(bee), "the new host is in mid-trial", submit)
     open_gate(bee)
     open_gate(head)
@@ -138,6 +107,10 @@ def test_a_sweep_uses_every_host_loses_one_gains_one_and_finishes(machines):
     assert caches[0] == caches[1] == caches[2]
     until(lambda: not head.processes(SLOT) and not bee.processes(SLOT), "the slots have gone")
     assert not list((head.disk / "tmp" / "ray").glob("session_2*/artifacts/*/*"))
+
+
+def test_workers_have_the_heads_versions(machines):
+    assert [canary_of(host) for host in (machines.head, machines.ant, machines.bee)] == ["1"] * 3
 
 
 def test_a_job_outlives_its_command_stops_and_resumes_and_comes_home(machines):
