@@ -54,6 +54,14 @@ def test_aws_has_an_on_demand_head_and_spot_workers_from_zero():
         assert each["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
 
 
+def test_the_slurm_scripts_differ_only_in_their_number_of_nodes():
+    one, several = (
+        {line for line in file.read_text().splitlines() if not line.startswith("# ")}
+        for file in (CHECKOUT / "slurm/one-node.sbatch", CHECKOUT / "slurm/several-nodes.sbatch")
+    )
+    assert one ^ several == {"#SBATCH --nodes=1", "#SBATCH --nodes=2"}
+
+
 def test_the_tracking_server_is_local_and_has_no_built_in_password():
     services = read("mlflow/compose.yaml")["services"]
     assert [port for each in services.values() for port in each.get("ports", [])] == [

@@ -1,0 +1,79 @@
+"""One Ray node on the cores and GPUs that SLURM gave a job on this machine.
+
+Run as a module: with the head's address for a worker, and without for the head. The node ends when
+its standard input closes, since `ray stop` would also end the user's other jobs on the machine.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36  # from Linux's prctl.h
+_OBJECT_STORE_BYTES = 2**31  # Ray's default is a share of the machine's memory, not of the job's
+# Port 0 is any free one, so that several jobs can share a machine.
+_FREE_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
+
+
+@contextmanager
+def ray_temp_folder() -> Iterator[Path]:
+    """A private folder for Ray. Its sockets' paths must fit 107 bytes, which rules TMPDIR out."""
+    folder = tempfile.TemporaryDirectory(prefix="sweep-", dir="/tmp", ignore_cleanup_errors=True)
+    with folder as name, mock.patch.dict(os.environ, RAY_TMPDIR=name):
+        yield Path(name, "ray")
+
+
+def _run_node(*role: str) -> None:
+    from ray.scripts.scripts import start
+
+    options = [
+        f"--num-cpus={os.environ['SLURM_CPUS_ON_NODE']}",
+        f"--num-gpus={os.environ.get('SLURM_GPUS_ON_NODE', 0)}",
+        f"--object-store-memory={_OBJECT_STORE_BYTES}",
+        *_FREE_PORTS,
+    ]
+    with (
+        # The API server asks cloud metadata addresses who hosts it, and no setting stops that.
+        mock.patch("ray._private.node.Node.start_api_server"),
+        mock.patch("ray._private.node.Node.start_monitor"),  # the autoscaler
+        mock.patch("ray._private.utils.set_sigterm_handler"),  # it would wait 30 s for trials
+    ):
+        start([*role, *options, "--disable-usage-stats", "--block"])
+
+
+def _stop(*_: object) -> None:
+    """Kill all that this node started. Checkpoints are with the driver, so nothing is lost."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    sys.exit(0)
+
+
+def _stop_at_end_of_input() -> None:
+    os.read(sys.stdin.fileno(), 1)  # nothing is ever written
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main(address: str | None = None) -> None:
+    # A trial whose parent has ended becomes a child of this process, so that `_stop` finds it.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signal.signal(signal.SIGTERM, _stop)
+    threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
+    if address is None:  # the head uses the job's folder, where it leaves its address
+        _run_node("--head", "--port=0", "--include-dashboard=false")
+        return
+    with ray_temp_folder() as folder:
+        _run_node(f"--address={address}", f"--temp-dir={folder}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
