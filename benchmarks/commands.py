@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,9 @@ import torch
 from PIL import Image
 
 from benchmarks.common import SWEEP, hardware, scratch, timed
-from benchmarks.throughput import invent_images, make_trial
 from trainables.data.loading import load_dataset
 from trainables.data.spec import DataSpec
+from trainables.devices.reference import reference_trial
 from trainables.errors import SweepError
 from trainables.jobs import Recorder
 from trainables.models.catalogue import BUILT_IN, parse_options
@@ -108,12 +109,11 @@ def readers() -> None:
 
 def models() -> None:
     torch.set_num_threads(1)
-    entry = invent_images(128 * 3)
     for name in [
         name for name, kind in BUILT_IN.items() if kind.has_epochs and name != "resnet101"
     ]:
         options = parse_options({"name": name} | ({"pretrained": False} if name in SOURCES else {}))
-        pace = NetworkLearner(make_trial(entry, 1, options), Recorder()).pace()
+        pace = NetworkLearner(replace(reference_trial(3, 1), model=options), Recorder()).pace()
         print(f"{name}: {128 * 3 / pace.epoch_seconds:,.0f} images/s on one slot", flush=True)
 
 

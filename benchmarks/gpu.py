@@ -1,80 +1,75 @@
-"""Everything that can only be measured on a GPU. Of the product it needs `trainables` alone.
+"""Everything that can only be measured on a GPU, in under ten minutes.
 
-    python -m benchmarks.gpu [speed] [agreement] [memory] [streams]
+    python -m benchmarks.gpu [check] [speed] [agreement] [memory] [search]
 
-`speed` compares both baselines, eager steps and CUDA graphs, at one to eight trials on the device.
-The extra time of a first epoch is the cost of warming up and capturing.
+`search` runs `metenet-cifar10` as shipped, so it needs CIFAR-10; the rest train on noise.
 """
 
-import os
+import json
 import sys
 import time
+from dataclasses import replace
 
 import torch
 
-from benchmarks.common import hardware
-from benchmarks.throughput import invent_images, make_trial, measure
+from benchmarks.common import SWEEP, hardware, scratch, timed
+from benchmarks.throughput import measure
+from trainables.devices.reference import MODEL, reference_trial
 from trainables.jobs import Recorder
-from trainables.models.catalogue import MetENetOptions
+from trainables.perform import perform
 from trainables.training.device import pick_device
-from trainables.training.loop import NetworkLearner
+
+STEPS = 300  # an epoch of one fold of CIFAR-10
 
 
-def trained(trial, graphs: bool) -> NetworkLearner:
-    os.environ["SWEEP_CUDA_GRAPHS"] = str(int(graphs))
-    learner = NetworkLearner(trial, Recorder())
-    learner.fit()
-    assert not graphs or learner.run_step.graph is not None, "the step was not captured"
-    return learner
+def check() -> None:
+    """The self-check as a first run pays for it, and what it decides."""
+    seconds, said = timed([*SWEEP, "doctor"])
+    print(f"{said}sweep doctor took {seconds:.0f} s")
 
 
 def speed() -> None:
-    entry = invent_images(128 * 300)
-    measure("stock", 1, entry)
-    for kind in ("expert", "sweep", "graphs"):
-        for slots in (1, 2, 4, 8):
-            measure(kind, slots, entry)
+    """Training steps alone, of both baselines, eager steps and graphs, by trials on the GPU."""
+    counts = {"stock": (4,), "expert": (1, 4, 8), "sweep": (1, 4), "graphs": (1, 2, 4)}
+    best = {kind: max(measure(kind, n, STEPS) for n in each) for kind, each in counts.items()}
+    ratios = (f"{best['graphs'] / best[kind]:.2f}× {kind}" for kind in ("stock", "expert"))
+    print(f"Each at its best, graphs are {' and '.join(ratios)}")
 
 
 def agreement() -> None:
-    entry = invent_images(128 * 20)
     for graphs in (False, True):
-        losses = [e.metrics["train_loss"] for e in trained(make_trial(entry), graphs).link.epochs]
+        perform(reference_trial(20, 4), link := Recorder(graphs), 1)
+        losses = [epoch.metrics["train_loss"] for epoch in link.epochs]
         print(f"{'graphed' if graphs else 'eager'} training loss by epoch: {losses}")
 
 
 def memory() -> None:
-    entry = invent_images(128 * 20)
+    """Whether captures leave memory behind, and what a trial costs beyond its steps."""
+    started = time.perf_counter()
     for number in range(200):
-        model = MetENetOptions(
-            name="metenet", blocks=2 + number % 4, filters=16 + 16 * (number % 3)
-        )
-        trained(make_trial(entry, 1, model), graphs=True)
-        if number in (23, 99, 199):
-            print(
-                f"after {number + 1} trials: {torch.cuda.memory_reserved() / 1e6:.0f} MB reserved"
-            )
+        shape = {"blocks": 2 + number % 4, "filters": 16 + 16 * (number % 3)}
+        trial = replace(reference_trial(5, 1), model=MODEL.model_copy(update=shape))
+        assert perform(trial, Recorder(graphs=True), 1).done
+        if number in (23, 107, 191):  # each ends a round of the twelve shapes
+            reserved = torch.cuda.memory_reserved() / 1e6
+            print(f"after {number + 1} trials: {reserved:.0f} MB reserved")
+    print(f"{(time.perf_counter() - started) / 200:.2f} s for a trial of five steps")
 
 
-def streams(steps: int = 300) -> None:
-    """An experiment: several trials' graphs in one process, each on its own stream."""
-    entry = invent_images(128 * 20)
-    graphed = [trained(make_trial(entry, 1), graphs=True).run_step for _ in range(8)]
-    for count in (1, 2, 4, 8):
-        torch.cuda.synchronize()
-        started = time.perf_counter()
-        for _ in range(steps):
-            for each in graphed[:count]:
-                with torch.cuda.stream(each.stream):
-                    each.graph.replay()
-        torch.cuda.synchronize()
-        rate = 128 * steps * count / (time.perf_counter() - started)
-        print(f"{count} streams: {rate:,.0f} images/s")
+def search() -> None:
+    with scratch():
+        seconds, said = timed([*SWEEP, "run", "metenet-cifar10", "--json"])
+    sweep = json.loads(said)["sweeps"][0]
+    best, epochs = sweep["best"], sum(each["epochs"] for each in sweep["candidates"])
+    print(
+        f"metenet-cifar10: {seconds:.0f} s for {epochs} epochs on {sweep['environment']['slots']}; "
+        f"cross-validation {best['mean']:.2%}, test {best['test']['accuracy']:.2%}"
+    )
 
 
 if __name__ == "__main__":
-    if not pick_device().cuda or pick_device().precision == torch.float16:
-        sys.exit("This needs a CUDA GPU that trains in bf16 or fp32, as fp16 has no graphs.")
-    print(hardware())
-    for part in sys.argv[1:] or ["speed", "agreement", "memory", "streams"]:
+    if not pick_device().cuda:
+        sys.exit("This needs a CUDA GPU.")
+    print(hardware(), f"; torch {torch.__version__}", sep="")
+    for part in sys.argv[1:] or ["check", "speed", "agreement", "memory", "search"]:
         globals()[part]()

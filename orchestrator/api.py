@@ -9,7 +9,7 @@ api.load_winner("quickstart")        # a Predictor
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from orchestrator.report.build import Report
+    from orchestrator.run.diagnosis import Diagnosis
     from orchestrator.run.observer import Observer
     from orchestrator.run.order import Order
     from orchestrator.run.outlook import Outlook
@@ -153,10 +154,17 @@ def export(
 
 def init(path: PathLike, progress: Progress = unwatched) -> tuple[Path, "Findings"]:
     """Write a study for these images in the current folder."""
-    from orchestrator.execution.slots import Request, this_machine
+    from orchestrator.execution.machine import has_gpu
     from orchestrator.study.drafting import draft_study
 
-    return draft_study(Path(path), this_machine(Request()).gpus > 0, progress)
+    return draft_study(Path(path), has_gpu(), progress)
+
+
+def doctor(note: Callable[[str], None] = lambda text: None) -> "Diagnosis":
+    """Measure what would train on this machine, and renew what runs remember of its GPUs."""
+    from orchestrator.run.diagnosis import diagnose
+
+    return diagnose(note)
 
 
 def _winner(name: str) -> "PublishedSweep":

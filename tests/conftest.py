@@ -26,6 +26,12 @@ def _private_folders(tmp_path_factory):
     os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
+@pytest.fixture(autouse=True)
+def _every_pause_has_a_checkpoint(monkeypatch):
+    """Otherwise that would depend on how fast the machine is."""
+    monkeypatch.setattr("trainables.training.loop._CHECKPOINT_BYTES_PER_SECOND", 1e18)
+
+
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     """An empty workspace, in a new current folder."""

@@ -18,7 +18,7 @@ from trainables.jobs import Failure, Recorder
 
 
 @contextmanager
-def open_cluster(request, demand):
+def open_cluster(request, demand, note):
     yield Cluster(Layout(1, 0, 1), Node(1), Path())
 
 

@@ -50,6 +50,13 @@ def test_strided_shortcuts_of_few_channels_train():
     assert channels_last(build("improvednet", CIFAR)).preprocessing.channels_last
 
 
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (5, 7), (6, 6), (11, 14)])
+def test_alexnets_pooling_is_torchs_without_the_kernel_that_apple_lacks(size):
+    network, maps = build("alexnet", CIFAR, pretrained=False).network, torch.randn(2, 3, *size)
+    assert not any(isinstance(layer, torch.nn.AdaptiveAvgPool2d) for layer in network.modules())
+    torch.testing.assert_close(network.avgpool(maps), torch.nn.AdaptiveAvgPool2d(6)(maps))
+
+
 def test_any_depth_of_metenet_fits_any_image():
     assert build("metenet", Shape(1, 3, (5, 2)), blocks=6, filters=2)(torch.ones(2, 5, 2, 1)).shape
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tests.studies import write_arrays, write_model, write_photos, write_study
 from trainables.data.splits import TEST
 from trainables.jobs import REFIT, Conclusion, Trial
 from trainables.models.catalogue import MetENetOptions
+from trainables.training.device import pick_device
 
 
 @pytest.fixture
@@ -166,11 +168,23 @@ def test_evicted_checkpoints_are_retrained_to_the_same_result(run, workspace):
     assert 0 < sizes[0] <= 170_000 < sizes[1]
 
 
+def test_trials_that_send_no_checkpoint_are_retrained_to_the_same_result(run, jobs, monkeypatch):
+    sending = run(write_study())
+    assert any(job.checkpoint for job in trials(jobs))
+    monkeypatch.setattr("trainables.training.loop._CHECKPOINT_BYTES_PER_SECOND", 1)
+    assert board(run(write_study("retrained"))) == board(sending)
+    assert not any(job.checkpoint for job in trials(jobs))
+
+
+def test_a_run_names_its_device_and_precision_once(cli, jobs):
+    assert cli("run", write_study()).stderr.count(f"Device: {pick_device().describe()}.") == 1
+
+
 def test_without_ranges_or_early_stopping_everything_trains_in_full(run):
     assert [c["epochs"] for c in run(write_study("one", train={"lr": 0.01}))["candidates"]] == [9]
     full = run(write_study(search={"early_stopping": False, "candidates": 2, "metric": "loss"}))
     assert [candidate["epochs"] for candidate in full["candidates"]] == [9, 9]
-    assert full["best"]["mean"] == min(np.mean(c["folds"]) for c in full["candidates"]) > 0
+    assert full["best"]["mean"] == min(fmean(c["folds"]) for c in full["candidates"]) > 0
 
 
 def test_one_split_scores_its_own_model_and_no_test_set_scores_none(run, jobs):

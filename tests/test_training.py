@@ -14,8 +14,9 @@ from trainables.models.catalogue import parse_options
 from trainables.perform import perform
 from trainables.training import augment, batches, loop
 from trainables.training.device import Device, pick_device
+from trainables.training.layers import without_idle_work
 from trainables.training.loop import NetworkLearner
-from trainables.training.muon import orthogonalise
+from trainables.training.muon import Muon, Stack, orthogonalise
 from trainables.training.objective import Objective
 from trainables.training.optimizers import Optimizers
 from trainables.training.recipe import Recipe
@@ -130,8 +131,9 @@ def test_frozen_layers_keep_their_weights_and_statistics():
     before = copy.deepcopy(learner.model.network.state_dict())
     learner.fit()
     kept = [k for k, value in learner.model.network.state_dict().items() if value.equal(before[k])]
-    assert {key.partition(".")[0] for key in kept} == {"0", "1"}
-    assert "1.running_mean" in kept
+    assert [key for key in kept if key.endswith("weight")] == ["0.weight", "1.weight"]
+    assert [key for key in kept if key.endswith("running_mean")] == ["1.running_mean"]
+    assert {key for key in before if key.startswith(("0.", "1."))} <= set(kept)
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=str)
@@ -180,8 +182,55 @@ def test_fused_optimisers_on_channels_last_match_plain_ones(recipe, plain):
 
 def test_muon_evens_out_the_singular_values():
     matrix = torch.randn(40, 8, generator=torch.manual_seed(0)) * torch.linspace(0.2, 2, 8)
-    values = torch.linalg.svdvals(orthogonalise(matrix, torch.float32))
+    values = torch.linalg.svdvals(orthogonalise(matrix.T[None], torch.float32))
     assert 0.6 < values.min() <= values.max() < 1.25
+
+
+def test_muon_gives_a_padded_stack_the_updates_of_each_weight_alone():
+    shapes = [(8, 4, 3, 3), (16, 8, 3, 3), (16, 4, 1, 1), (4, 16, 1, 1)]
+    stacked = [torch.randn(shape).to(memory_format=torch.channels_last) for shape in shapes]
+    alone = [weight.clone() for weight in stacked]
+    for ours, theirs in zip(stacked, alone, strict=True):
+        ours.grad = torch.randn_like(ours)
+        update = ours.grad.flatten(1)[None]
+        wide = update.shape[1] <= update.shape[2]
+        update = orthogonalise(update if wide else update.mT, torch.float32)
+        theirs -= 0.1 * (update if wide else update.mT).reshape(theirs.shape)
+    Stack(stacked).descend(torch.tensor(0.1), torch.float32)
+    torch.testing.assert_close(stacked, alone)
+
+
+def test_muon_skips_a_step_that_overflows_in_fp16_and_unscales_the_others():
+    def trained(scales, scaler):
+        torch.manual_seed(0)
+        layer, images = torch.nn.Conv2d(4, 6, 3, bias=False), torch.randn(2, 4, 5, 5)
+        muon = Muon([{"params": [layer.weight], "lr": 0.1, "weight_decay": 0.1}], torch.float32)
+        for scale in scales:
+            scaler.scale(scale * layer(images).square().sum()).backward()
+            scaler.step(muon)
+            scaler.update()
+            muon.zero_grad()
+        return layer.weight, muon.state[layer.weight]["momentum"]
+
+    plain = trained([1, 1], torch.GradScaler("cpu", enabled=False))
+    torch.testing.assert_close(trained([1, torch.inf, 1], torch.GradScaler("cpu")), plain)
+
+
+def test_sparing_idle_work_changes_no_output_and_no_statistic():
+    whole = NetworkLearner(trial(), Recorder()).model.network[:6].train()
+    spared, images = copy.deepcopy(whole), torch.randn(8, 1, 8, 8)
+    with without_idle_work(spared):
+        assert spared[0].bias is None
+        torch.testing.assert_close(spared(images), whole(images))
+    torch.testing.assert_close(spared.eval()(images), whole.eval()(images))
+    assert list(spared.state_dict()) == list(whole.state_dict())
+
+
+@pytest.mark.parametrize(("bytes_per_second", "sent"), [(1e15, True), (1, False)])
+def test_a_checkpoint_is_sent_only_if_that_beats_retraining(monkeypatch, bytes_per_second, sent):
+    monkeypatch.setattr(loop, "_CHECKPOINT_BYTES_PER_SECOND", bytes_per_second)
+    assert (run(replace(trial(), epochs=1))[0].checkpoint is not None) == sent
+    assert run(replace(trial(), keep_weights=True))[0].checkpoint is not None
 
 
 def test_schedules():

@@ -20,6 +20,15 @@ class UnavailableError(SweepError):
     """Data or weights can be neither found nor downloaded."""
 
 
+class GpuError(SweepError):
+    """A GPU cannot train, through no fault of any model."""
+
+
+def first_line(error: BaseException) -> str:
+    """CUDA's messages go on with lines of general advice."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def nearest(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid spelling, or nothing if none is near."""
     matches = difflib.get_close_matches(word.lower(), list(valid), n=1)

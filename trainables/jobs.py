@@ -29,7 +29,7 @@ class Trial:
     epochs: int
     rung_epochs: tuple[int, ...] = ()  # each ends with validation, whether or not it pauses there
     checkpoint: bytes | None = None
-    keep_weights: bool = False  # send a checkpoint even when no training is left
+    keep_weights: bool = False  # send a checkpoint when no training is left, too
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +62,15 @@ def cache_entries(job: Job) -> set[str]:
 @dataclass(frozen=True)
 class Epoch:
     number: int  # from 1
-    seconds: float
+    seconds: float  # without what a trial's first steps spend on warming up
     metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """For the user, who is told each text once."""
+
+    text: str
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,7 @@ class Pace:
     checkpoint_bytes: float
     setup_seconds: float = 0  # work that all trials share, such as extracting features
     image_seconds: float = 0  # the same for each test image, at the end
+    trial_seconds: float = 0  # to build a trial's model, warm it up and capture its step
 
 
 def typical_cost(costs: Sequence[float]) -> float:
@@ -109,19 +117,22 @@ class Concluded:
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal["diverged", "failed", "out of memory", "lost", "called off", "disk full"]
+    kind: Literal[
+        "diverged", "failed", "out of memory", "lost", "called off", "disk full", "bad GPU"
+    ]
     reason: str
     traceback: str = ""
 
 
 Ending = Outcome | Pace | Concluded | Failure
-Message = Epoch | Snapshot | Ending
+Message = Epoch | Notice | Snapshot | Ending
 
 
 class Link(Protocol):
     """A running job's line to its slot."""
 
     neighbours: int  # slots on this device, this one included
+    graphs: bool  # whether the self-check has proven CUDA graphs on it
 
     def send(self, message: Message) -> None: ...
 
@@ -134,7 +145,8 @@ class Recorder:
 
     neighbours = 1
 
-    def __init__(self) -> None:
+    def __init__(self, graphs: bool = False) -> None:
+        self.graphs = graphs
         self.messages: list[Message] = []
 
     def send(self, message: Message) -> None:

@@ -1,27 +1,33 @@
 """Carrying out one job."""
 
-import errno
 import gc
 import os
-import re
-import tempfile
 import time
-import traceback
 from dataclasses import astuple
 from pkgutil import resolve_name
 
 import torch
 
-from trainables import cache
 from trainables.conclusion import conclude
-from trainables.jobs import Conclusion, Ending, Failure, Job, Link, Pace, Probe, Trial, typical_cost
-from trainables.learner import DivergedError, Learner
+from trainables.errors import first_line
+from trainables.failures import failure_of
+from trainables.jobs import (
+    Conclusion,
+    Ending,
+    Failure,
+    Job,
+    Link,
+    Notice,
+    Pace,
+    Probe,
+    Trial,
+    typical_cost,
+)
+from trainables.learner import Learner
+from trainables.training.device import pick_device
 
 _PROBE_SECONDS = 1.5  # after which a probe starts no further trial
 _KEPT_GPU_BYTES = 2**30
-_NO_MEMORY = re.compile(
-    "out of memory|ALLOC_FAILED|can't allocate memory"
-)  # as other layers say it
 
 
 def perform(job: Job, link: Link, threads: int) -> Ending:
@@ -48,20 +54,19 @@ def _device_works() -> bool:
 
 def _attempt(job: Job, link: Link) -> Ending:
     try:
-        if isinstance(job, Probe):
-            return _probe(job, link)
-        if isinstance(job, Conclusion):
-            return conclude(job, _learner(job.trial, link))
-        return _learner(job, link).fit()
-    except DivergedError as error:
-        return Failure("diverged", str(error))
+        device = pick_device()
+    except Exception as error:
+        return Failure("bad GPU", f"CUDA cannot start on it ({first_line(error)}).")
+    link.send(Notice(f"Device: {device.describe()}."))
+    try:
+        with device.own_stream():
+            if isinstance(job, Probe):
+                return _probe(job, link)
+            if isinstance(job, Conclusion):
+                return conclude(job, _learner(job.trial, link))
+            return _learner(job, link).fit()
     except (Exception, SystemExit) as error:
-        reason, trace = f"{type(error).__name__}: {error}", traceback.format_exc()
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            return Failure("disk full", f"{tempfile.gettempdir()} or {cache.root()}")
-        if isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(reason):
-            return Failure("out of memory", f"out of memory: {error}", trace)
-        return Failure("failed", reason, trace)
+        return failure_of(error, link.neighbours)
 
 
 def _learner(trial: Trial, link: Link) -> Learner:
@@ -69,6 +74,8 @@ def _learner(trial: Trial, link: Link) -> Learner:
 
 
 def _probe(job: Probe, link: Link) -> Pace:
+    if pick_device().cuda:
+        _learner(job.trials[0], link).pace()  # loads the GPU's libraries, once for the process
     paces = [_learner(job.trials[0], link).pace()]
     started = time.monotonic()
     for trial in job.trials[1:]:

@@ -10,6 +10,7 @@ import psutil
 from ruamel.yaml import YAML
 
 from orchestrator.execution.slots import Layout, Node, Request, lay_out
+from trainables.devices.check import MOST_TRIALS
 from trainables.errors import InputError
 
 _UNSEEN_GPU_NODE = Node(cores=4, gpus=1)  # the smallest that clouds commonly rent out
@@ -21,21 +22,23 @@ class Capacity:
     possible: list[Node]  # the live ones included
     unseen: int = 0  # how many of `possible` are guesses, since they have never joined
 
-    def lay_out(self, request: Request, demand: int) -> Layout:
+    def lay_out(self, request: Request, demand: int, trials: int = MOST_TRIALS) -> Layout:
         """Without a number from the user, slots are shaped for the nodes that are up."""
         try:
-            widest = lay_out(self.possible, request, demand)
+            widest = lay_out(self.possible, request, demand, trials)
         except InputError as error:
             absent = f" {self.unseen} listed machine(s) have not joined yet: see `ray status`."
             raise InputError(f"{error}{absent if self.unseen else ''}") from None
         if request.gpus or request.slots:
             return widest
         first = next(node for node in self.possible if widest.on(node))
-        return lay_out([node for node in self.live if widest.on(node)] or [first], request, demand)
+        nodes = [node for node in self.live if widest.on(node)] or [first]
+        return lay_out(nodes, request, demand, trials)
 
 
 def node_of(resources: Mapping[str, float]) -> Node:
-    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+    memory = int(resources["memory"]) if "memory" in resources else None
+    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)
 
 
 def survey(live: list[Node], config: Mapping[str, Any] | None, request: Request) -> Capacity:

@@ -5,16 +5,18 @@ import math
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 from orchestrator.execution.contract import Dispatcher
-from orchestrator.execution.slots import Layout, Node, Request, lay_out, this_machine
+from orchestrator.execution.machine import Machine, this_machine
+from orchestrator.execution.slots import Layout, Node, Request
 from trainables import cache
+from trainables.devices.nvidia import DEVICE_ORDER
 from trainables.errors import InputError
 from trainables.training.allocator import ALLOCATOR_ENVIRONMENT
 
@@ -32,7 +34,9 @@ DRIVER_ENVIRONMENT = {
     "TUNE_MAX_PENDING_TRIALS_PG": "1000",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
 }
-WORKER_ENVIRONMENT = ALLOCATOR_ENVIRONMENT | {
+WORKER_ENVIRONMENT = {
+    **ALLOCATOR_ENVIRONMENT,
+    **DEVICE_ORDER,
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # hides the GPUs from a slot that was given none
 }
@@ -54,6 +58,17 @@ class Cluster:
 
     def nodes(self) -> list[Node]:
         return [self.machine]
+
+    def is_up(self, device: str) -> bool:
+        return True
+
+    def for_gpus_that_run(self, trials: int) -> "Cluster":
+        """Laid out for GPUs that are fastest with so many at once. This machine's already is."""
+        return self
+
+    def launch_failures(self) -> list[str]:
+        """Why nodes that were asked for do not come."""
+        return []
 
     def target(self) -> int:
         """How many slots to hold, given enough work."""
@@ -78,12 +93,17 @@ class Cluster:
         return self.layout.describe(self.nodes())
 
 
-@contextmanager
-def open_cluster(request: Request, demand: int) -> Iterator[Cluster]:
+def open_cluster(
+    request: Request, demand: int, note: Callable[[str], None]
+) -> AbstractContextManager[Cluster]:
+    """This machine's GPUs are checked at once, and Ray starts only when the block is entered."""
     if request.address is None:
-        with _private_cluster(request, demand) as cluster:
-            yield cluster
-        return
+        return _private_cluster(this_machine(request, demand, note))
+    return _joined_cluster(request, demand)
+
+
+@contextmanager
+def _joined_cluster(request: Request, demand: int) -> Iterator[Cluster]:
     with mock.patch.dict(os.environ, DRIVER_ENVIRONMENT):
         from orchestrator.execution.joining import join_cluster
 
@@ -91,27 +111,18 @@ def open_cluster(request: Request, demand: int) -> Iterator[Cluster]:
             yield cluster
 
 
-def plan_slots(request: Request, demand: int) -> tuple[Layout, int, str]:
-    """The layout that a run would have, its number of slots, and both in words."""
-    if request.address is not None:
-        with open_cluster(request, demand) as cluster:
-            return cluster.layout, cluster.target(), cluster.describe()
-    nodes = [this_machine(request)]
-    layout = lay_out(nodes, request, demand)
-    return layout, layout.count(nodes), layout.describe(nodes)
-
-
 @contextmanager
-def _private_cluster(request: Request, demand: int) -> Iterator[Cluster]:
+def _private_cluster(machine: Machine) -> Iterator[Cluster]:
+    node, layout = machine.node, machine.layout
+    most_workers = node.gpus * layout.per_gpu or layout.count([node])
     private = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, keeps Ray on loopback
         "RAY_worker_niceness": "0",  # Ray's default lets everything else starve the trials
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
         "SWEEP_CACHE": str(cache.root()),
+        **machine.environment,
     }
-    if request.gpus == 0:
-        private["SWEEP_DEVICE"] = "cpu"
     with ExitStack() as stack:
         stack.enter_context(
             mock.patch.dict(os.environ, DRIVER_ENVIRONMENT | WORKER_ENVIRONMENT | private)
@@ -123,8 +134,6 @@ def _private_cluster(request: Request, demand: int) -> Iterator[Cluster]:
         stack.enter_context(mock.patch.multiple("ray._private.ray_constants", **constants))  # type: ignore[call-overload]
         if ray.is_initialized():
             raise InputError("Ray is already running in this program. Call ray.shutdown() first.")
-        machine = this_machine(request)
-        layout = lay_out([machine], request, demand)
         # The API server asks cloud metadata addresses who hosts it, and no setting stops that.
         # A private instance needs neither it nor the two monitors, and starts sooner without.
         helpers = dict.fromkeys(
@@ -136,8 +145,8 @@ def _private_cluster(request: Request, demand: int) -> Iterator[Cluster]:
         ):
             context: Any = ray.init(
                 address="local",
-                num_cpus=layout.count([machine]) * layout.threads,
-                num_gpus=machine.gpus,
+                num_cpus=math.ceil(most_workers * layout.resources["cpu"]),
+                num_gpus=node.gpus,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 log_to_driver=False,
@@ -146,11 +155,12 @@ def _private_cluster(request: Request, demand: int) -> Iterator[Cluster]:
         session = Path(context.address_info["session_dir"])
         stack.callback(shutil.rmtree, session, ignore_errors=True)
         stack.callback(ray.shutdown)
-        yield Cluster(layout, machine, session / "tune")
+        yield Cluster(layout, node, session / "tune")
 
 
 def run_slots(dispatcher: Dispatcher, cluster: Cluster) -> None:
     """Work until the dispatcher is done, or raises."""
     from orchestrator.execution.tuning import run_tune  # only now that Ray's settings are made
 
-    run_tune(dispatcher, cluster)
+    while (reshaped := run_tune(dispatcher, cluster)) is not None:
+        cluster = reshaped

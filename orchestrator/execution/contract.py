@@ -33,5 +33,8 @@ class Dispatcher(Protocol):
     def tick(self, slots: int) -> bool:
         """Called many times a second with the number of slots. False when all is done."""
 
+    def note(self, text: str) -> None:
+        """Tell the user, unless they have been told the same before."""
+
     def demand(self) -> int:
         """The most slots that could be of use now."""

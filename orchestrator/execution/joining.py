@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -18,9 +18,10 @@ from ray._private.services import canonicalize_bootstrap_address
 from ray.actor import ActorHandle
 from ray.exceptions import AuthenticationError, RayError
 
-from orchestrator.execution.capacity import autoscaler_config, node_of, survey
+from orchestrator.execution.capacity import Capacity, autoscaler_config, node_of, survey
 from orchestrator.execution.cluster import TOKEN_ADVICE, WORKER_ENVIRONMENT, Cluster
 from orchestrator.execution.depot import open_depot
+from orchestrator.execution.launch_failures import launch_failures
 from orchestrator.execution.slots import Node, Request
 from trainables.errors import InputError, SweepError
 
@@ -47,14 +48,31 @@ class _Roll:
 @dataclass(frozen=True)
 class JoinedCluster(Cluster):
     roll: _Roll
-    asked: int  # slots to ask the autoscaler for, whether or not their nodes are up
+    capacity: Capacity
+    request: Request
+    demand: int
     cache: ActorHandle
+    measured: bool = False  # whether the layout follows a self-check of its GPUs
 
     def nodes(self) -> list[Node]:
         return list(self.roll().values())
 
+    def is_up(self, device: str) -> bool:
+        return device.partition(":")[0] in self.roll()
+
+    def for_gpus_that_run(self, trials: int) -> Cluster:
+        if self.measured:  # by the first GPU that came, as all slots have one shape
+            return self
+        layout = self.capacity.lay_out(self.request, self.demand, trials)
+        return replace(self, layout=layout, measured=True)
+
+    def launch_failures(self) -> list[str]:
+        return launch_failures()
+
     def target(self) -> int:
-        return max(super().target(), self.asked)
+        """The autoscaler is asked for what the user named, whether or not its nodes are up."""
+        named = self.request.gpus or self.request.slots
+        return max(super().target(), self.layout.count(self.capacity.possible) if named else 1)
 
     def neighbours(self, device: str, slots: int) -> int:
         node = self.roll().get(device.partition(":")[0])
@@ -85,10 +103,9 @@ def join_cluster(request: Request, demand: int) -> Iterator[Cluster]:
         roll, context = _Roll(), ray.get_runtime_context()
         capacity = survey(list(roll().values()), _ask_the_head(), request)
         layout = capacity.lay_out(request, demand)
-        asked = layout.count(capacity.possible) if request.gpus or request.slots else 1
         storage = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sweep-")))
         machine = roll()[context.get_node_id()]
-        yield JoinedCluster(layout, machine, storage, roll, asked, open_depot())
+        yield JoinedCluster(layout, machine, storage, roll, capacity, request, demand, open_depot())
 
 
 @ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})
@@ -106,11 +123,12 @@ def _ask_the_head() -> dict[str, Any] | None:
 
 
 def _connect(address: str) -> None:
+    graphs = {key: os.environ[key] for key in ["SWEEP_CUDA_GRAPHS"] if key in os.environ}
     try:
         with mock.patch("ray._private.utils.set_sigterm_handler"):
             ray.init(
                 address=_reachable(address),
-                runtime_env={"env_vars": WORKER_ENVIRONMENT},
+                runtime_env={"env_vars": WORKER_ENVIRONMENT | graphs},
                 log_to_driver=False,
                 logging_level=logging.CRITICAL,
             )

@@ -1,18 +1,12 @@
 """Dividing machines into slots."""
 
-import os
-import platform
-import sys
+import math
 from dataclasses import dataclass
 
-import psutil
-
+from trainables.devices.check import GPU_SLOT_HOST_BYTES, MOST_TRIALS
 from trainables.errors import InputError
 
-SLOTS_PER_GPU = 4  # a small network leaves a GPU idle between kernels, which neighbours can fill
-_GPU_BYTES_PER_SLOT = 4 * 2**30
-_HOST_BYTES_PER_SLOT = 2**29
-_APPLE_SLOTS = 2
+_CPU_SLOT_HOST_BYTES = 2**30
 _CPU_SLOTS = 8  # past this many a machine, slots get more threads: the finish has few trials
 
 
@@ -29,7 +23,15 @@ class Request:
 class Node:
     cores: int
     gpus: int = 0
-    gpu_bytes: int | None = None  # of its smallest GPU, where known
+    memory: int | None = None  # bytes of the host's that slots may take, where known
+
+    def holds(self, slot_bytes: int) -> float:
+        """How many slots its memory is enough for. One always gets a try."""
+        return (
+            max(self.memory // slot_bytes, 1)
+            if self.memory is not None and slot_bytes
+            else math.inf
+        )
 
 
 @dataclass(frozen=True)
@@ -39,40 +41,56 @@ class Layout:
     threads: int
     per_gpu: int  # 0 for slots on the CPU
     limit: int  # on their number
+    core_share: float = 1  # of a core that each thread reserves; less where GPUs outnumber cores
+    slot_bytes: int = 0  # of host memory; 0 where the user has set the number of slots
+    most_gpus: int | None = None
+
+    @property
+    def resources(self) -> dict[str, float]:
+        """Ray counts in ten-thousandths, and rounding up would leave the last slot out."""
+        shares = {"cpu": self.threads * self.core_share, "gpu": self.per_gpu and 1 / self.per_gpu}
+        return {name: int(10_000 * share) / 10_000 for name, share in shares.items()}
 
     def on(self, node: Node) -> int:
-        fit = node.cores // self.threads
-        return min(fit, node.gpus * self.per_gpu) if self.per_gpu else fit
+        fit = min(node.cores / self.resources["cpu"], node.holds(self.slot_bytes))
+        return int(min(fit, node.gpus * self.per_gpu) if self.per_gpu else fit)
 
     def count(self, nodes: list[Node]) -> int:
         return min(sum(self.on(node) for node in nodes), self.limit)
 
+    def gpus_for(self, slots: int, nodes: list[Node]) -> int:
+        """So many slots spread over all the GPUs that are up, and over more only if they must."""
+        up = sum(min(node.gpus, math.ceil(self.on(node) / self.per_gpu)) for node in nodes)
+        return max(min(slots, up, self.most_gpus or up), math.ceil(slots / self.per_gpu))
+
+    def workers(self, slots: int, nodes: list[Node]) -> int:
+        """How many to start. Ray fills one GPU before the next, so spreading takes spare ones."""
+        return self.per_gpu * self.gpus_for(slots, nodes) if self.per_gpu else slots
+
     def describe(self, nodes: list[Node]) -> str:
         slots = self.count(nodes)
-        each = f"{self.per_gpu} to a GPU" if self.per_gpu else f"{self.threads} CPU thread(s) each"
-        return f"{slots} slot(s), {each}"
+        if not self.per_gpu:
+            return f"{slots} slot(s), {self.threads} CPU thread(s) each"
+        gpus = self.gpus_for(slots, nodes)
+        most = "up to " * (slots < gpus * self.per_gpu)
+        return f"{slots} slot(s), {most}{self.per_gpu} to a GPU" + f" on {gpus} GPUs" * (gpus > 1)
 
 
-def lay_out(nodes: list[Node], request: Request, demand: int) -> Layout:
-    """`nodes` are all that there can be; `demand` is the most trials that could run at once."""
-    gpus = sum(node.gpus for node in nodes)
+def lay_out(nodes: list[Node], request: Request, demand: int, trials: int = MOST_TRIALS) -> Layout:
+    """`nodes` are all that there can be, and `demand` is the most trials that could run at once.
+
+    `trials` is how many a GPU runs fastest with.
+    """
+    gpus, cores = sum(node.gpus for node in nodes), sum(node.cores for node in nodes)
     if (request.gpus or 0) > gpus:
         raise InputError(f"--gpus asks for {request.gpus}, but there can be at most {gpus} GPU(s).")
     gpus = gpus if request.gpus is None else request.gpus
-    wanted = request.slots or demand
     if gpus:
-        nodes = [node for node in nodes if node.gpus]
-        per_gpu = -(-wanted // gpus)
-        if request.slots is None:
-            per_gpu = max(min(per_gpu, *(_fit_per_gpu(node) for node in nodes)), 1)
-        layout = Layout(1, per_gpu, min(wanted, gpus * per_gpu) if request.gpus else wanted)
+        with_gpus = [node for node in nodes if node.gpus and node.cores] or [Node(0, 1)]
+        layout = _on_gpus(with_gpus, gpus, request, demand, trials)
     else:
-        nodes = [node for node in nodes if node.cores] or [Node(0)]
-        per_node = request.slots or min(demand, _CPU_SLOTS * len(nodes))
-        threads = min(node.cores for node in nodes) // -(-per_node // len(nodes))
-        layout = Layout(max(threads, 1), 0, wanted)
-    if layout.count(nodes) < (request.slots or 1):
-        cores = sum(node.cores for node in nodes)
+        layout = _on_cpus([node for node in nodes if node.cores] or [Node(0)], request, demand)
+    if not max(cores, gpus) >= layout.count(nodes) >= (request.slots or 1):
         raise InputError(
             f"{request.slots or 1} slot(s) need a core each, but there can be at most "
             f"{cores} core(s) and {gpus} GPU(s)."
@@ -80,38 +98,19 @@ def lay_out(nodes: list[Node], request: Request, demand: int) -> Layout:
     return layout
 
 
-def _fit_per_gpu(node: Node) -> int:
-    by_memory = SLOTS_PER_GPU if node.gpu_bytes is None else node.gpu_bytes // _GPU_BYTES_PER_SLOT
-    return min(SLOTS_PER_GPU, node.cores // node.gpus, by_memory)
+def _on_gpus(nodes: list[Node], gpus: int, request: Request, demand: int, trials: int) -> Layout:
+    wanted, slot_bytes = request.slots or demand, 0 if request.slots else GPU_SLOT_HOST_BYTES
+    per_gpu = math.ceil(wanted / gpus)
+    if request.slots is None:
+        fits = (min(node.cores, node.holds(slot_bytes)) // min(node.gpus, gpus) for node in nodes)
+        per_gpu = max(int(min(per_gpu, trials, *fits)), 1)
+    share = min(1, *(max(node.cores, 1) / (min(node.gpus, gpus) * per_gpu) for node in nodes))
+    limit = min(wanted, gpus * per_gpu) if request.gpus else wanted
+    return Layout(1, per_gpu, limit, share, slot_bytes, request.gpus)
 
 
-def this_machine(request: Request) -> Node:
-    """More slots than cores are allowed if asked for, as long as they fit in memory."""
-    from ray._private.utils import get_num_cpus  # heeds a container's quota
-
-    memory = psutil.virtual_memory().total
-    if (request.slots or 0) * _HOST_BYTES_PER_SLOT > memory:
-        raise InputError(
-            f"--slots asks for {request.slots}, but this machine's {memory / 2**30:.0f} GiB of "
-            f"memory hold at most {memory // _HOST_BYTES_PER_SLOT}."
-        )
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    counts = (int(get_num_cpus(override_docker_cpu_warning=True)), psutil.cpu_count(False), allowed)
-    cores = max(min((count for count in counts if count), default=1), request.slots or 1)
-    if request.gpus == 0 or os.environ.get("SWEEP_DEVICE") == "cpu":
-        return Node(cores)
-    if (sys.platform, platform.machine()) == ("darwin", "arm64"):  # all slots share its one GPU
-        return Node(request.slots or _APPLE_SLOTS)
-    sizes = _gpu_sizes()
-    return Node(cores, len(sizes), min(sizes, default=None))
-
-
-def _gpu_sizes() -> list[int]:
-    from ray._private.accelerators import NvidiaGPUAcceleratorManager as Nvidia
-
-    if not Nvidia.get_current_node_num_accelerators():
-        return []
-    import torch  # slow, so only where there is a GPU; it knows which of them it can use
-
-    devices = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    return [torch.cuda.get_device_properties(device).total_memory for device in devices]
+def _on_cpus(nodes: list[Node], request: Request, demand: int) -> Layout:
+    slot_bytes = 0 if request.slots else _CPU_SLOT_HOST_BYTES
+    per_node = math.ceil((request.slots or min(demand, _CPU_SLOTS * len(nodes))) / len(nodes))
+    threads = min(node.cores // min(per_node, node.holds(slot_bytes)) for node in nodes)
+    return Layout(max(int(threads), 1), 0, request.slots or demand, slot_bytes=slot_bytes)

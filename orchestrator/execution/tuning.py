@@ -5,6 +5,7 @@ import math
 import os
 import time
 import warnings
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,13 +19,16 @@ from ray.tune.search import Searcher
 
 from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.contract import Dispatcher, Slot
+from orchestrator.execution.machine import CPU_ADVICE
+from orchestrator.execution.placement import Placement
 from orchestrator.execution.scaling import Appetite, release, withdraw
 from orchestrator.execution.worker import Parcel, SlotWorker
-from trainables.errors import SweepError
+from trainables.errors import SweepError, listed
 from trainables.jobs import Failure
 
 _HANG_SECONDS = 120  # without a training step; each retry of a job gets four times as long
 _BROKEN_STARTS = 10
+_AUTOSCALER_SECONDS = 10  # between questions about nodes that do not come
 
 
 class _Over(BaseException):
@@ -36,6 +40,7 @@ class _Seat:
     """A live trial, as last heard from."""
 
     trial: Trial
+    device: str
     limit: float
     heard: float = field(default_factory=time.monotonic)
     pulses: int | None = None
@@ -95,19 +100,23 @@ class _Switchboard(tune.Callback):
         self.dispatcher, self.cluster, self.blanks = dispatcher, cluster, blanks
         self.scheduler, self.appetite = _Scheduler(), Appetite(cluster.idle_seconds())
         self.seats: dict[str, _Seat] = {}
+        self.placement = Placement()
+        self.reshaped: Cluster | None = None  # to start again with, unless a job has begun
+        self.begun = False
+        self.asked_autoscaler = time.monotonic()
         self.hang_seconds = float(os.environ.get("SWEEP_HANG_SECONDS", _HANG_SECONDS))
         self.broken_starts = 0
         self.error: Exception | None = None  # Tune would wrap it, so it is raised between steps
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        slots = self.cluster.layout.count(self.cluster.nodes())
         try:
-            going = self.error is None and self.dispatcher.tick(slots)
+            going = self.error is None and self.dispatcher.tick(self._usable_slots())
         except Exception as error:
             self.error, going = error, False
-        if not going:
+        if not going or self.reshaped is not None:
             raise _Over
         self._scale(min(self.cluster.target(), self.dispatcher.demand()))
+        self._explain_missing_nodes()
         for seat in self.seats.values():
             if time.monotonic() - seat.heard > seat.limit:
                 seat.heard = time.monotonic()
@@ -140,13 +149,39 @@ class _Switchboard(tune.Callback):
         except Exception as error:
             self.error = error
 
-    def _scale(self, most: int) -> None:
+    def _retired(self) -> list[str]:
+        """What is wrong with each retired GPU whose node is still up."""
+        return [why for gpu, why in self.placement.retired.items() if self.cluster.is_up(gpu)]
+
+    def _usable_slots(self) -> int:
+        layout, nodes, retired = self.cluster.layout, self.cluster.nodes(), self._retired()
+        if not retired:
+            return layout.count(nodes)
+        if (gpus := sum(node.gpus for node in nodes) - len(retired)) <= 0:
+            advice = f"Once that is fixed, the same command resumes. {CPU_ADVICE}"
+            raise SweepError(listed("no GPU is left that can train", [*retired, advice]))
+        return min(layout.count(nodes), gpus * layout.per_gpu)
+
+    def _explain_missing_nodes(self) -> None:
+        waiting = len(self.seats) < self.blanks.wanted
+        if waiting and time.monotonic() - self.asked_autoscaler > _AUTOSCALER_SECONDS:
+            for failure in self.cluster.launch_failures():
+                self.dispatcher.note(failure)
+            self.asked_autoscaler = time.monotonic()
+
+    def _scale(self, slots: int) -> None:
         """Give up the slots that there is no work for, so that their nodes can go."""
-        now, seats = time.monotonic(), [seat for seat in self.seats.values() if not seat.dismissed]
+        now, layout = time.monotonic(), self.cluster.layout
+        most = layout.workers(slots, self.cluster.nodes())
+        # A retired GPU keeps its idle workers, or Ray would put the next ones there again.
+        parked = len(self._retired()) * layout.per_gpu
+        seats = [seat for seat in self.seats.values() if not seat.dismissed]
+        seats = [seat for seat in seats if seat.device not in self.placement.retired]
         idle = [seat for seat in seats if not seat.working]
         longest = max((now - seat.since for seat in idle), default=0)
-        wanted = self.blanks.wanted = self.appetite.wanted(most, len(seats) - len(idle), longest)
-        if (surplus := len(self.blanks.live) - wanted) > 0:
+        wanted = self.appetite.wanted(most, len(seats) - len(idle), longest)
+        self.blanks.wanted = wanted + parked
+        if (surplus := len(self.blanks.live) - self.blanks.wanted) > 0:
             withdraw(self.scheduler.controller, surplus)
         stale = [seat for seat in idle if now - seat.since > self.appetite.idle_seconds]
         for seat in stale[: max(len(seats) - wanted, 0)]:
@@ -157,29 +192,61 @@ class _Switchboard(tune.Callback):
         if parcel.trouble is not None:
             raise SweepError(f"{parcel.trouble}. Once that is fixed, the same command resumes.")
         self.broken_starts = 0
-        seat = self.seats.setdefault(trial.trial_id, _Seat(trial, self.hang_seconds))
-        worker, cluster = seat.worker, self.cluster
+        seat = self.seats.setdefault(trial.trial_id, _Seat(trial, parcel.device, self.hang_seconds))
         if parcel.pulses is None or parcel.pulses != seat.pulses:
             seat.heard, seat.pulses = time.monotonic(), parcel.pulses
+        if parcel.gpu is None or self.reshaped is not None:
+            return
+        self._judge_gpu(parcel)
+        if not seat.working or parcel.ending is not None:
+            self.placement.has_room(seat.device, time.monotonic())
         if seat.working:
             if not self.dispatcher.report(trial.trial_id, parcel.messages, parcel.epochs):
-                worker.call_off.remote()
+                seat.worker.call_off.remote()
+        elif self.reshaped is None and self._may_start(seat):
+            self._start(seat)
+
+    def _judge_gpu(self, parcel: Parcel) -> None:
+        """Retire a GPU that cannot train, and fit the slots to the first one that can."""
+        if parcel.gpu_problem is not None and parcel.device not in self.placement.retired:
+            self.placement.retired[parcel.device] = f"{parcel.place}: {parcel.gpu_problem}"
+            self.dispatcher.note(f"No longer using {parcel.place}: {parcel.gpu_problem}")
+        if parcel.gpu is None or (check := parcel.gpu.check) is None:
             return
-        neighbours = cluster.neighbours(parcel.device, self.blanks.wanted)
+        if not check.graphs:
+            self.dispatcher.note(f"CUDA graphs are off on {check.device}: {check.graph_fault}.")
+        cluster = self.cluster if self.begun else self.cluster.for_gpus_that_run(check.trials)
+        if cluster.layout != self.cluster.layout:
+            self.dispatcher.note(f"As measured on its GPUs, training on {cluster.describe()}.")
+            self.reshaped = cluster
+
+    def _may_start(self, seat: _Seat) -> bool:
+        layout = self.cluster.layout
+        if seat.dismissed or not layout.per_gpu:
+            return not seat.dismissed
+        jobs = Counter(each.device for each in self.seats.values() if each.working)
+        up = sum(node.gpus for node in self.cluster.nodes())
+        expected = min(up, self.blanks.wanted // layout.per_gpu) - len(self._retired())
+        room = jobs.total() < self.cluster.target()  # there may be more workers than slots
+        return room and self.placement.admits(seat.device, jobs, expected, time.monotonic())
+
+    def _start(self, seat: _Seat) -> None:
+        cluster = self.cluster
+        neighbours = cluster.neighbours(seat.device, self.blanks.wanted)
         gpu, lent = bool(cluster.layout.per_gpu), math.isfinite(self.appetite.idle_seconds)
-        slot = Slot(trial.trial_id, parcel.device, neighbours, gpu, lent)
-        if not seat.dismissed and (assignment := self.dispatcher.assign(slot)) is not None:
+        slot = Slot(seat.trial.trial_id, seat.device, neighbours, gpu, lent)
+        if (assignment := self.dispatcher.assign(slot)) is not None:
             seat.working, seat.limit = True, self.hang_seconds * 4**assignment.retries
-            threads = cluster.threads(assignment.last)
+            self.begun, threads = True, cluster.threads(assignment.last)
             # Calls to an actor keep their order, so this arrives before Tune's next step.
-            worker.begin.remote(assignment.job, threads, assignment.neighbours, cluster.depot())
+            job, neighbours = assignment.job, assignment.neighbours
+            seat.worker.begin.remote(job, threads, neighbours, cluster.depot())
 
 
-def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> None:
-    blanks, layout = _Blanks(), cluster.layout
+def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> Cluster | None:
+    """Returns early, with the cluster laid out anew, if a self-check calls for other slots."""
+    blanks = _Blanks()
     switchboard = _Switchboard(dispatcher, cluster, blanks)
-    # Ray counts a GPU in ten-thousandths, and rounding up would leave the last slot out.
-    share = int(10_000 / layout.per_gpu) / 10_000 if layout.per_gpu else 0
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     try:
         # Ray announces a dead worker on standard output, which is for results.
@@ -196,7 +263,7 @@ def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> None:
                 scheduler=switchboard.scheduler,
                 num_samples=-1,
                 reuse_actors=True,
-                resources_per_trial={"cpu": layout.threads, "gpu": share},
+                resources_per_trial=cluster.layout.resources,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 storage_path=str(cluster.storage),
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -207,3 +274,4 @@ def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> None:
             release(switchboard.scheduler.controller)
     if switchboard.error is not None:
         raise switchboard.error
+    return switchboard.reshaped

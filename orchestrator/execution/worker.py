@@ -21,6 +21,7 @@ from ray.actor import ActorHandle
 
 from orchestrator.collector import import_for_good
 from orchestrator.execution.depot import fetch
+from orchestrator.execution.slot_gpu import SlotGpu, claim_gpu
 from trainables.jobs import Ending, Failure, Job, Message, cache_entries
 
 _REPORT_SECONDS = 0.5
@@ -32,10 +33,24 @@ class Parcel:
     """A step's result. Tune does not look inside."""
 
     device: str
+    place: str  # the same in words
+    gpu: SlotGpu | None  # None while it is being checked
     messages: list[Message]
     epochs: float
     pulses: int | None  # rises while the job lives; None without a job
     trouble: str | None = None  # what is wrong with the node, and no fault of the job
+
+    @property
+    def ending(self) -> Ending | None:
+        return (
+            self.messages[-1] if self.messages and isinstance(self.messages[-1], Ending) else None
+        )
+
+    @property
+    def gpu_problem(self) -> str | None:
+        if isinstance(self.ending, Failure) and self.ending.kind == "bad GPU":
+            return self.ending.reason
+        return self.gpu.problem if self.gpu else None
 
 
 class CalledOff(BaseException):
@@ -45,8 +60,8 @@ class CalledOff(BaseException):
 class Line:
     """The Link between a job's thread and the Trainable."""
 
-    def __init__(self, neighbours: int) -> None:
-        self.neighbours = neighbours
+    def __init__(self, neighbours: int, graphs: bool) -> None:
+        self.neighbours, self.graphs = neighbours, graphs
         self.messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self.ended = threading.Event()
         self.epochs, self.pulses, self.called_off = 0.0, 0, False
@@ -63,9 +78,11 @@ class Line:
 
 class SlotWorker(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
-        context = ray.get_runtime_context()
-        self.device = f"{context.get_node_id()}:{ray.get_gpu_ids()}"
+        context, gpus = ray.get_runtime_context(), ray.get_gpu_ids()
+        self.device = f"{context.get_node_id()}:{gpus}"
+        self.place = f"GPU {gpus[0]} of {socket.gethostname()}" if gpus else socket.gethostname()
         self.thread = ThreadPoolExecutor(1)
+        self.gpu = self.thread.submit(claim_gpu if gpus else SlotGpu)
         # Every optimiser imports the second at its first step.
         self.thread.submit(import_for_good, "trainables.perform", "torch._dynamo")
         self.reset_config(config)
@@ -79,7 +96,8 @@ class SlotWorker(tune.Trainable):
         self._logdir: Any = tempfile.gettempdir()
 
     def begin(self, job: Job, threads: int, neighbours: int, depot: ActorHandle | None) -> None:
-        self.line = Line(neighbours)
+        check = self.gpu.result().check
+        self.line = Line(neighbours, graphs=check is not None and check.graphs)
         self.thread.submit(self._work, job, threads, self.line, depot)
 
     def call_off(self) -> None:
@@ -90,19 +108,21 @@ class SlotWorker(tune.Trainable):
         if (line := self.line) is None:
             if self.iteration:
                 time.sleep(_STANDBY_SECONDS)
-            return {"parcel": Parcel(self.device, [], 0, None)}
+            gpu = self.gpu.result() if self.gpu.done() else None
+            return {"parcel": Parcel(self.device, self.place, gpu, [], 0, None)}
         line.ended.wait(_REPORT_SECONDS)
         messages = [line.messages.get() for _ in range(line.messages.qsize())]
-        ended = bool(messages) and isinstance(messages[-1], Ending)
-        parcel = Parcel(self.device, messages, line.epochs, line.pulses, line.trouble)
-        return {"parcel": parcel, "done": ended}
+        progress = messages, line.epochs, line.pulses, line.trouble
+        parcel = Parcel(self.device, self.place, self.gpu.result(), *progress)
+        return {"parcel": parcel, "done": parcel.ending is not None}
 
     def _work(self, job: Job, threads: int, line: Line, depot: ActorHandle | None) -> None:
         ending: Ending
         try:
             from trainables.perform import perform
 
-            ending = _stock(job, line, depot) or perform(job, line, threads)
+            gpu = self.gpu.result()
+            ending = _stock(job, line, depot) or gpu.second_look(perform(job, line, threads))
         except CalledOff:
             ending = Failure("called off", "no longer needed")
         except BaseException as error:

@@ -25,6 +25,7 @@ class SweepDispatcher:
         self.used: dict[Driver, float] = dict.fromkeys(drivers, 0.0)  # slot seconds
         self.started = self.ticked = time.monotonic()
         self.announced = False
+        self.noted: set[str] = set()
 
     def assign(self, slot: Slot) -> Assignment | None:
         beside = [self.tickets[id] for id, device in self.devices.items() if device == slot.device]
@@ -54,6 +55,9 @@ class SweepDispatcher:
         ticket = self.tickets[slot_id]
         ticket.epochs = epochs
         for message in messages:
+            if isinstance(message, jobs.Notice):
+                self.note(message.text)
+                continue
             ticket.driver.receive(ticket, message)
             if isinstance(message, jobs.Ending):
                 del self.tickets[slot_id], self.devices[slot_id]
@@ -75,6 +79,11 @@ class SweepDispatcher:
                     driver.ladder.hurried = True
             self.observer.progress(self.overview)
         return bool(self._open())
+
+    def note(self, text: str) -> None:
+        if text not in self.noted:
+            self.noted.add(text)
+            self.observer.note(text)
 
     def demand(self) -> int:
         return sum(

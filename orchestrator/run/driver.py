@@ -160,7 +160,9 @@ class Driver:
         failure = message if isinstance(message, jobs.Failure) else None
         if failure and failure.kind == "disk full":  # no candidate's fault
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), failure.reason)
-        if number is None:  # if the probe failed, the first trial will too, and say why
+        if failure and failure.kind == "bad GPU":  # nor is this, so another GPU gets the job
+            self._take_back(ticket)
+        elif number is None:  # if the probe failed, the first trial will too, and say why
             self.forecast.probed = message if isinstance(message, jobs.Pace) else None
         elif (failure and failure.kind == "called off") or not self._keeps(ticket, number):
             if isinstance(message, jobs.Ending):
@@ -176,6 +178,13 @@ class Driver:
             self._win(number, message, len(ticket.job.trial.train))
         elif failure:
             self._failure(number, fold, failure, ticket.neighbours)
+
+    def _take_back(self, ticket: Ticket) -> None:
+        if ticket.number is None:
+            self.probing = False
+            return
+        self.ladder.release(ticket.number, ticket.fold)
+        self.concluding &= not isinstance(ticket.job, jobs.Conclusion)
 
     def _keeps(self, ticket: Ticket, number: int) -> bool:
         """Work that was done before a call-off arrived still counts, while the search is open."""
@@ -195,7 +204,7 @@ class Driver:
             self.checkpoints.save(number, fold, outcome.checkpoint)
         facts = {k: v for k, v in vars(outcome).items() if k not in ("logits", "checkpoint")}
         self.log("result", number=number, fold=fold, **facts)
-        if outcome.checkpoint is None:
+        if outcome.checkpoint is None and outcome.done:
             self.checkpoints.drop(number, fold)
 
     def _win(self, number: int, winner: jobs.Concluded, training_images: int) -> None:

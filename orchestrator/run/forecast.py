@@ -72,11 +72,13 @@ class Forecast:
         if (pace := self.typical) is None:
             return None
         ladder, rungs = self.ladder, self.ladder.rungs
+        start = _TRIAL_SECONDS + (self.probed.trial_seconds if self.probed else 0)
         seconds = sum(self._to(n, ladder.climbers[n].rung) for n in ladder.climbing)
         for rung, count in enumerate(expected_at(rungs, candidates)):
             added = rungs[rung].cost - (rungs[rung - 1].cost if rung else 0)
             promoted = sum(climber.rung >= rung for climber in ladder.climbers)
-            seconds += max(count - promoted, 0) * (added * pace + _TRIAL_SECONDS)
+            trials = max(rungs[rung].folds - (rungs[rung - 1].folds if rung else 0), 1)
+            seconds += max(count - promoted, 0) * (added * pace + trials * start)
         needed = self.needed()
         return replace(needed, seconds=max(seconds + self._setup(), needed.seconds))
 

@@ -2,11 +2,13 @@
 
 import os
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 from unittest import mock
 
-from orchestrator.execution.cluster import plan_slots
+from orchestrator.execution.cluster import open_cluster
+from orchestrator.execution.machine import Machine, plan_machine, this_machine
+from orchestrator.execution.slots import Request
 from orchestrator.run.budget import candidate_budget, is_spent
 from orchestrator.run.forecast import Forecast, Work, combine, forecast_text, overrun_text
 from orchestrator.run.preparing import Prepared
@@ -19,7 +21,7 @@ from orchestrator.search.rungs import Rung
 from orchestrator.study.schema import DEFAULT_CANDIDATES
 from orchestrator.wording import duration
 from trainables.errors import InputError
-from trainables.jobs import Failure, Pace, Recorder
+from trainables.jobs import Failure, Notice, Pace, Probe, Recorder
 
 _START_SECONDS = 15  # to start Ray and the slots, and to publish at the end
 
@@ -58,22 +60,18 @@ class Outlook:
 
 
 def make_outlook(runner: Runner) -> Outlook:
-    from trainables.perform import perform
-
     order = runner.order
     prepared = runner.prepare(order.sweeps(runner.workspace))
     prepared = [each for each in prepared if not is_spent(each, order.seconds)]
-    layout, slots, described = plan_slots(order.resources, max(runner.demand(prepared), 1))
+    machine, slots, described = _plan(runner, max(runner.demand(prepared), 1))
     sweeps, whole, least, disk = [], [], [], 0.0
-    on_cpu = order.resources.gpus == 0
+    notices: dict[str, None] = {}
     for each in prepared:
         candidates = candidate_budget(each, order.seconds)
-        probe = make_probe(each, size_filter(each), candidates)
-        with mock.patch.dict(os.environ, {"SWEEP_DEVICE": "cpu"} if on_cpu else {}):
-            pace = perform(probe, Recorder(), layout.threads)
+        pace, said = _time(make_probe(each, size_filter(each), candidates), machine)
+        notices |= dict.fromkeys(said)
         if isinstance(pace, Failure):
             raise InputError(f"{each.sweep.name}: the first candidate cannot train: {pace.reason}")
-        assert isinstance(pace, Pace)
         forecast = Forecast(each.stored or _blank_history(each))
         forecast.probed = pace
         whole.append(forecast.whole(candidates or 10**6) or Work())
@@ -84,9 +82,38 @@ def make_outlook(runner: Runner) -> Outlook:
         sweeps.append(
             SweepOutlook(each.sweep.name, candidates, rungs, pace.epoch_seconds, description)
         )
+    for notice in notices:
+        runner.observer.note(notice)
     seconds, floor = (combine(works).wall(slots) + _START_SECONDS for works in (whole, least))
     seconds = min(seconds, max(order.seconds or seconds, floor))
     return Outlook(described, seconds, floor, disk, order.seconds, sweeps, runner.unavailable)
+
+
+def _plan(runner: Runner, demand: int) -> tuple[Machine, int, str]:
+    """This machine, which does the timing, and the run's slots as a number and in words."""
+    request, note = runner.order.resources, runner.observer.note
+    if request.address is None:
+        machine = this_machine(request, demand, note)
+        nodes = [machine.node]
+        return machine, machine.layout.count(nodes), machine.layout.describe(nodes)
+    with open_cluster(request, demand, note) as cluster:
+        here = plan_machine(Request(gpus=0 if request.gpus == 0 else None), demand, {})
+        return replace(here, layout=cluster.layout), cluster.target(), cluster.describe()
+
+
+def _time(probe: Probe, machine: Machine) -> tuple[Pace | Failure, list[str]]:
+    """The pace of a slot that has its neighbours at work, and what the user should know."""
+    from trainables.perform import perform
+
+    check = next(iter(machine.gpus.values()), None)
+    link = Recorder(graphs=check is not None and check.graphs)
+    with mock.patch.dict(os.environ, machine.environment):
+        pace = perform(probe, link, machine.layout.threads)
+    assert isinstance(pace, Pace | Failure)
+    if isinstance(pace, Pace) and check is not None:
+        slowdown = check.slowdown(machine.layout.per_gpu)
+        pace = replace(pace, epoch_seconds=slowdown * pace.epoch_seconds)
+    return pace, [message.text for message in link.messages if isinstance(message, Notice)]
 
 
 def _blank_history(prepared: Prepared) -> History:

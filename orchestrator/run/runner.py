@@ -78,8 +78,8 @@ class Runner:
         for prepared in stage:
             self.observer.note(introduce(prepared, candidate_budget(prepared, self.order.seconds)))
         if self.cluster is None:
+            opening = open_cluster(self.order.resources, self.demand(waiting), self.observer.note)
             stack.enter_context(self.interrupts.deferred())
-            opening = open_cluster(self.order.resources, self.demand(waiting))
             self.cluster = stack.enter_context(opening)
         slots = self.cluster.describe()
         self.observer.note(f"Training on {slots}.")

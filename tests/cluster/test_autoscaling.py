@@ -55,7 +55,7 @@ from concurrent.futures import ThreadPoolExecutor
 from orchestrator.execution.cluster import open_cluster
 from orchestrator.execution.slots import Request
 
-with open_cluster(Request("auto"), 1) as cluster:
+with open_cluster(Request("auto"), 1, print) as cluster:
     from orchestrator.execution import depot
 
     copy, copies, pulses = depot._copy, [], []
@@ -92,6 +92,7 @@ def head(tmp_path_factory):
             RAY_NODE_TYPE_NAME="ray.head.default",
             AUTOSCALER_UPDATE_INTERVAL_S="1",
             SWEEP_CACHE=f"{HOME}/cache-of-workers",
+            SWEEP_DEVICE="cpu",
         ).wait()
         write_study("tiny", head.home)
         yield head

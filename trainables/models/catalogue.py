@@ -155,6 +155,7 @@ class CustomOptions(ModelOptions):
 
     model_config = ConfigDict(extra="allow")
     builder = "trainables.models.custom:custom"
+    built_in = False
 
     @property
     def file(self) -> Path:

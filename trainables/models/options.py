@@ -20,6 +20,8 @@ class ModelOptions(Settings):
     # `module:class` of the Learner that fits it.
     learner: ClassVar[str] = "trainables.training.loop:NetworkLearner"
     has_epochs: ClassVar[bool] = True
+    # Whether its code is known to do the same in every step, which lets training take shortcuts.
+    built_in: ClassVar[bool] = True
     # The side that larger image files are reduced to, unless `data.size` says otherwise.
     largest_side: ClassVar[int] = 64
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 
 from trainables.data.dataset import Shape
 from trainables.models.catalogue import ReferenceOptions
@@ -16,6 +17,32 @@ from trainables.training.layers import head_parameters
 _IMAGENET = Preprocessing((224, 224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), "bilinear")
 _SMALLEST = 64  # these networks halve an image five times, and AlexNet fails below 63
 _LARGE_ENOUGH = 96  # for pretrained filters; smaller images are enlarged to the weights' size
+
+
+class AveragePool(nn.Module):
+    """Adaptive average pooling as two matrix products.
+
+    On Apple's GPU, torch's own refuses any input whose size the output's does not divide.
+    """
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        self.height, self.width = height, width
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.shape[2:] == (self.height, self.width):
+            return maps
+        down = _averaging(maps.shape[2], self.height, maps.device)
+        across = _averaging(maps.shape[3], self.width, maps.device)
+        return down @ maps @ across.T
+
+
+def _averaging(inputs: int, outputs: int, device: torch.device) -> Tensor:
+    """(outputs, inputs): at one common length, each output averages the inputs it overlaps."""
+    input_starts = torch.arange(inputs, device=device) * outputs
+    output_starts = torch.arange(outputs, device=device)[:, None] * inputs
+    overlaps = (input_starts + outputs > output_starts) & (input_starts < output_starts + inputs)
+    return overlaps / overlaps.sum(1, keepdim=True)
 
 
 def reference(options: ReferenceOptions, shape: Shape, assets: Assets) -> nn.Module:
@@ -50,6 +77,8 @@ def create(
         extras = extras if source == "googlenet" else {}
         network = models.get_model(source, num_classes=classes or 1000, **extras)
         wanted, fixed = _IMAGENET, False
+        if source == "alexnet":
+            network.avgpool = AveragePool(*network.avgpool.output_size)
 
     if side is not None:
         wanted = replace(wanted, size=(side, side))

@@ -2,9 +2,13 @@
 
 import functools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+
+from trainables.devices.host import usable_memory
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,31 @@ class Device:
     @property
     def cuda(self) -> bool:
         return self.where.type == "cuda"
+
+    @property
+    def memory(self) -> int:
+        """In bytes. Apple's GPU shares the host's."""
+        return torch.cuda.get_device_properties().total_memory if self.cuda else usable_memory()
+
+    @contextmanager
+    def own_stream(self) -> Iterator[torch.cuda.Stream | None]:
+        """Work on this process's one CUDA stream.
+
+        The default stream cannot be captured, and cuBLAS keeps a workspace for each other stream
+        that it has ever seen.
+        """
+        if not self.cuda:
+            yield None
+            return
+        outer, stream = torch.cuda.current_stream(), _stream()
+        stream.wait_stream(outer)
+        with torch.cuda.stream(stream):
+            yield stream
+        outer.wait_stream(stream)
+
+    def synchronize(self) -> None:
+        """Wait for all the work that has been launched."""
+        torch.get_device_module(self.where).synchronize()
 
     def autocast(self) -> torch.autocast:
         reduced = self.precision != torch.float32
@@ -30,13 +59,24 @@ class Device:
 
 @functools.cache
 def pick_device() -> Device:
-    if os.environ.get("SWEEP_DEVICE") != "cpu":
-        if torch.cuda.is_available():
+    """A slot that was given a GPU has SWEEP_DEVICE=cuda, and so fails if it cannot use it."""
+    wanted = os.environ.get("SWEEP_DEVICE")
+    if wanted == "cuda" or (wanted != "cpu" and torch.cuda.is_available()):
+        try:
+            torch.ones(1, device="cuda").item()  # a GPU that is listed may still run no kernel
             return Device(torch.device("cuda"), _cuda_precision(), torch.cuda.get_device_name())
-        if torch.backends.mps.is_available():
-            return Device(torch.device("mps"), torch.float32, "Apple MPS")
+        except RuntimeError:
+            if wanted == "cuda":
+                raise
+    if wanted != "cpu" and torch.backends.mps.is_available():
+        return Device(torch.device("mps"), torch.float32, "Apple MPS")
     precision = torch.bfloat16 if _cpu_has_bf16() else torch.float32
     return Device(torch.device("cpu"), precision, "CPU")
+
+
+@functools.cache
+def _stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
 
 
 def _cuda_precision() -> torch.dtype:

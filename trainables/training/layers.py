@@ -1,4 +1,8 @@
-"""Telling a network's head, frozen layers and hidden convolutions apart."""
+"""Telling a network's layers apart, and setting each kind up for training."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 
 from torch import nn
 
@@ -42,3 +46,40 @@ def quicken_statistics(network: nn.Module, steps: int) -> None:
     for layer in network.modules():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.momentum is not None:
             layer.momentum = max(layer.momentum, min(6 / steps, 0.6))
+
+
+@contextmanager
+def without_idle_work(network: nn.Module) -> Iterator[None]:
+    """While it trains, spare the network the kernels that change nothing.
+
+    Batch norm subtracts the bias of the convolution before it again, and with a momentum it never
+    reads its count of batches. Outside the block the network is whole, so it saves as ever.
+    """
+    with ExitStack() as undo:
+        for module in network.modules():
+            if _normalises(module):
+                undo.enter_context(_without(module, "num_batches_tracked"))
+            for first, second in pairwise(module) if type(module) is nn.Sequential else ():
+                if isinstance(first, nn.Conv2d) and first.bias is not None and _normalises(second):
+                    bias, mean = first.bias.detach(), second.get_buffer("running_mean")
+                    mean.sub_(bias)
+                    undo.callback(mean.add_, bias)
+                    undo.enter_context(_without(first, "bias"))
+        yield
+
+
+def _normalises(layer: nn.Module) -> bool:
+    """By each batch's own statistics."""
+    if not isinstance(layer, nn.BatchNorm2d):
+        return False
+    return layer.training and layer.track_running_stats and layer.momentum is not None
+
+
+@contextmanager
+def _without(layer: nn.Module, name: str) -> Iterator[None]:
+    value = getattr(layer, name)
+    setattr(layer, name, None)
+    try:
+        yield
+    finally:
+        setattr(layer, name, value)

@@ -23,16 +23,21 @@ from trainables.models.classifier import (
 )
 from trainables.stacking import stacked
 from trainables.training.batches import batches_for
-from trainables.training.layers import freeze, quicken_statistics
+from trainables.training.footprint import estimate_footprint
+from trainables.training.graphs import EAGER_STEPS, replayed
+from trainables.training.layers import freeze, quicken_statistics, without_idle_work
 from trainables.training.objective import Objective
 from trainables.training.optimizers import Optimizers
 from trainables.training.schedule import rate_factors
-from trainables.training.step import Step, replayed
+from trainables.training.step import Step
 from trainables.training.winograd import use_winograd
 
 SNAPSHOT_SECONDS = 45  # the most work that a crash may cost, beyond the epoch under way
 _STATISTICS_PIXELS = 2**19  # sampled for the mean and spread of the training images
 _PACE_SECONDS = 0.1
+_CHECKPOINT_BYTES_PER_SECOND = 2e8  # through the driver and to its disk
+_PROMOTED_SHARE = 1 / 3  # of paused trials, which are all that ever need their checkpoints
+_INFERENCE_PIXELS = 2**21  # in one batch on a GPU, unless a training batch has more
 
 
 @dataclass
@@ -49,14 +54,18 @@ class Standing:
 class NetworkLearner(Learner):
     def __init__(self, trial: Trial, link: Link) -> None:
         super().__init__(trial, link)
+        self.created = time.perf_counter()
         self.recipe = recipe = trial.recipe
-        self.batches = batches_for(self.dataset, self.device, link.neighbours)
         self.batch_size = min(recipe.batch_size, len(trial.train))
         self.steps = math.ceil(len(trial.train) / self.batch_size)
+        shape, memory = self.dataset.shape, self.device.memory / link.neighbours
+        footprint = estimate_footprint(trial.model, recipe, shape, self.assets, self.device)
+        footprint.require(self.batch_size, memory)
+        self.batches = batches_for(self.dataset, self.device, link.neighbours)
 
         # Which images are mirrored in the odd epochs; the others are in the even ones.
         self.mirrored_first = self._reseed(0).random(len(trial.train)) < 0.5
-        self.model = build_classifier(trial.model, self.dataset.shape, self.assets, self.views)
+        self.model = build_classifier(trial.model, shape, self.assets, self.views)
         channels_last(self.model.to(self.device.where))
         if self.device.where.type == "cpu" and self.device.precision == torch.float32:
             use_winograd(self.model.network)
@@ -67,7 +76,10 @@ class NetworkLearner(Learner):
         labels, classes = self.dataset.labels[trial.train], len(self.dataset.classes)
         objective = Objective(recipe, labels, classes, self.device.where)
         self.step = Step(self.model, recipe, objective, self.optimizers, self.device)
-        self.run_step = replayed(self.step)
+        roomy = footprint.total(self.batch_size) < memory / 2
+        self.run_step = replayed(self.step, trial.model, roomy, link)
+        self.cold_steps = EAGER_STEPS + 1 if self.device.cuda else 0
+        self.epoch_seconds = math.inf
 
         self.standing = Standing()
         self.best_weights: dict[str, torch.Tensor] | None = None
@@ -97,7 +109,7 @@ class NetworkLearner(Learner):
             parameters=count_parameters(self.model),
             device=self.device.describe(),
             logits=self.best_logits if done else None,
-            checkpoint=self._checkpoint() if self.trial.keep_weights or not done else None,
+            checkpoint=self._checkpoint() if self._needs_checkpoint() else None,
         )
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
@@ -108,17 +120,29 @@ class NetworkLearner(Learner):
 
     def pace(self) -> Pace:
         steps, seconds, timed = chain.from_iterable(map(self._steps, repeat(0))), 0.0, 0
-        next(steps)  # allocates and picks kernels
-        self.step.totals.cpu()
+        for _ in range(self.cold_steps or 1):  # the first allocates and picks kernels
+            next(steps)
+        self.device.synchronize()
         started = time.perf_counter()
         while seconds < _PACE_SECONDS:
-            next(steps)
-            self.step.totals.cpu()
-            seconds, timed = time.perf_counter() - started, timed + 1
+            burst = 1 + timed // 2 * self.device.cuda  # waiting after each step would idle a GPU
+            for _ in range(burst):
+                next(steps)
+            self.device.synchronize()
+            seconds, timed = time.perf_counter() - started, timed + burst
         # Validating an image takes about a third of the work of training on it.
         batches = self.steps + len(self.trial.validation) / self.batch_size / 3
         weights = 4 * count_parameters(self.model)  # bytes; an optimiser keeps up to two more
-        return Pace(batches * seconds / timed, 3 * weights)
+        setup = started - self.created if self.device.cuda else 0
+        return Pace(batches * seconds / timed, 3 * weights, trial_seconds=setup)
+
+    def _needs_checkpoint(self) -> bool:
+        """A paused trial that has none is trained again from the start if it is promoted."""
+        if self._done():
+            return self.trial.keep_weights
+        weights = sum(each.nbytes for each in self.model.state_dict().values())
+        sending = (weights + self.optimizers.state_bytes()) / _CHECKPOINT_BYTES_PER_SECOND
+        return sending < _PROMOTED_SHARE * self.standing.epochs * self.epoch_seconds
 
     def _done(self) -> bool:
         standing = self.standing
@@ -128,10 +152,9 @@ class NetworkLearner(Learner):
         return self.standing.epochs < self.trial.epochs and not self._done()
 
     def _epoch(self) -> None:
-        started, standing = time.perf_counter(), self.standing
-        for done in self._steps(standing.epochs):
-            self.link.pulse(standing.epochs + done)
-        loss, accuracy = (self.step.totals / self.steps).tolist()  # the epoch's one wait
+        standing = self.standing
+        loss, accuracy, seconds = self._train_epoch()
+        started = time.perf_counter()
         if not math.isfinite(loss):
             raise DivergedError(f"the training loss was {loss} in epoch {standing.epochs + 1}")
         rate = self.recipe.lr * rate_factors(self.recipe, standing.epochs, self.steps).mean()
@@ -141,7 +164,20 @@ class NetworkLearner(Learner):
         ends_rung = standing.epochs in (*self.trial.rung_epochs, self.recipe.epochs)
         if len(self.trial.validation) and (due or ends_rung):
             metrics |= {f"val_{name}": value for name, value in self._validate().items()}
-        self.link.send(Epoch(standing.epochs, time.perf_counter() - started, metrics))
+        self.epoch_seconds = seconds + time.perf_counter() - started
+        self.link.send(Epoch(standing.epochs, self.epoch_seconds, metrics))
+
+    def _train_epoch(self) -> tuple[float, float, float]:
+        """The mean loss and accuracy, and the seconds that it takes once the GPU is warm."""
+        started, untimed, epoch = time.perf_counter(), 0.0, self.standing.epochs
+        for done in self._steps(epoch):
+            self.link.pulse(epoch + done)
+            self.cold_steps -= 1
+            if self.cold_steps == 0 and done < 1:
+                self.device.synchronize()
+                started, untimed = time.perf_counter(), done
+        loss, accuracy = (self.step.totals / self.steps).tolist()  # a warm epoch's one wait
+        return loss, accuracy, (time.perf_counter() - started) / (1 - untimed)
 
     def _steps(self, epoch: int) -> Iterator[float]:
         """Train one epoch, yielding the share done after each step."""
@@ -160,9 +196,10 @@ class NetworkLearner(Learner):
             layer.eval()
         self.step.totals.zero_()
         pixels = self.batches(train[order].ravel(), self.batch_size)
-        for number, inputs in enumerate(zip(pixels, *tensors, strict=True), 1):
-            self.run_step(*inputs)
-            yield number / steps
+        with without_idle_work(self.model) if self.trial.model.built_in else nullcontext():
+            for number, inputs in enumerate(zip(pixels, *tensors, strict=True), 1):
+                self.run_step(*inputs)
+                yield number / steps
 
     def _validate(self) -> dict[str, float]:
         logits = self._infer(self.trial.validation, self.device.autocast())
@@ -181,8 +218,10 @@ class NetworkLearner(Learner):
     @torch.no_grad()
     def _infer(self, rows: np.ndarray, precision: Any) -> np.ndarray:
         self.model.eval()
-        # A GPU wants large batches; a CPU is fastest while the activations fit its caches.
-        size = self.batch_size * 4 if self.device.cuda else min(self.batch_size, 128)
+        size = min(self.batch_size, 128)  # a CPU is fastest while the activations fit its caches
+        if self.device.cuda:
+            pixels = math.prod(self.model.preprocessing.size or self.dataset.shape.size)
+            size = max(self.batch_size, min(_INFERENCE_PIXELS // pixels, 8 * self.batch_size))
 
         def outputs() -> Iterator[list[torch.Tensor]]:
             for pixels in self.batches(rows, size):

@@ -34,6 +34,10 @@ class Optimizers:
             optimizer.zero_grad()
         self.scaler.update()
 
+    def state_bytes(self) -> int:
+        states = (state for optimizer in self.all for state in optimizer.state.values())
+        return sum(tensor.nbytes for state in states for tensor in state.values())
+
     def state_dict(self) -> dict[str, Any]:
         states = [optimizer.state_dict()["state"] for optimizer in self.all]
         return {"states": states, "scaler": self.scaler.state_dict()}

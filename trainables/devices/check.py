@@ -1,0 +1,163 @@
+"""The self-check: what was measured on a kind of device, and the defaults that follow from it."""
+
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+from filelock import FileLock
+from pydantic import ConfigDict, TypeAdapter
+
+from trainables import cache
+from trainables.devices.builds import Build, mismatch
+from trainables.devices.host import usable_cores, usable_memory
+from trainables.devices.nvidia import DEVICE_ORDER, Gpu
+from trainables.errors import GpuError
+from trainables.training.allocator import ALLOCATOR_ENVIRONMENT
+
+MOST_TRIALS = 4  # on one GPU, unless the user asks for more
+GPU_SLOT_HOST_BYTES = 2 * 2**30  # CUDA's libraries take most of it
+_GPU_BYTES_PER_TRIAL = 3.5 * 2**30
+_LOSS_TOLERANCE = 0.02  # relative; kernels that add in any order differ by far less
+_WORTHWHILE = 1.05  # a smaller gain in speed is within the noise of so short a timing
+_TIMEOUT_SECONDS = 300  # a first import of torch from a network disk can take minutes
+
+
+@dataclass(frozen=True)
+class Run:
+    """The reference model, trained alone."""
+
+    losses: list[float]  # by epoch
+    rate: float  # images a second, once warm
+    capture_error: str | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    device: str  # its name and precision
+    eager: Run
+    graphed: Run | None  # None where there are no CUDA graphs
+    rates: dict[int, float]  # images a second over whole short trials, by how many run at once
+    disturbed: bool = False  # whether another program was using the GPU
+
+    @property
+    def graph_fault(self) -> str | None:
+        """Why steps are not to be replayed as CUDA graphs, or None if they are."""
+        eager, graphed = self.eager, self.graphed
+        if graphed is None:
+            return "they need an NVIDIA GPU"
+        if graphed.capture_error is not None:
+            return f"the capture failed ({graphed.capture_error})"
+        for ours, theirs in zip(graphed.losses, eager.losses, strict=True):
+            if not math.isclose(ours, theirs, rel_tol=_LOSS_TOLERANCE):
+                return f"they gave a loss of {ours:.4f} where eager steps gave {theirs:.4f}"
+        if graphed.rate < _WORTHWHILE * eager.rate:
+            return f"they are no faster ({graphed.rate:,.0f} images/s against {eager.rate:,.0f})"
+        return None
+
+    @property
+    def graphs(self) -> bool:
+        return self.graph_fault is None
+
+    @property
+    def trials(self) -> int:
+        """The fewest at once that are about as fast as any number: each then has more memory."""
+        best = max(self.rates.values())
+        return min(count for count, rate in self.rates.items() if _WORTHWHILE * rate >= best)
+
+    def slowdown(self, trials: int) -> float:
+        """How many times longer a trial takes as one of so many, than alone."""
+        measured = max(count for count in self.rates if count <= trials)
+        return trials * self.rates[1] / self.rates[measured]
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """What the measuring process reports when it cannot train."""
+
+    error: str
+    build: Build
+
+
+RESULT: TypeAdapter[Check | Breakdown] = TypeAdapter(
+    Check | Breakdown, config=ConfigDict(ser_json_inf_nan="constants")
+)
+
+
+def check_gpu(gpu: Gpu, note: Callable[[str], None] | None = None, afresh: bool = False) -> Check:
+    """Measure this kind of GPU unless the cache knows it. Raises GpuError if it cannot train."""
+    counts = _trial_counts(gpu)
+    kind = gpu.name, gpu.driver, version("torch"), version("metenet-sweep"), counts
+    file = cache.path(f"devices/{cache.key(kind)}.json")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{file}.lock"):  # the other slots of this machine wait, and so keep still
+        result = None if afresh else _stored(file, gpu)
+        if result is None:
+            if note is not None:
+                note(f"Measuring the {gpu.name}, which takes under a minute and is remembered.")
+            result = measure(counts, gpu_environment(gpu))
+            if isinstance(result, Check):
+                result = replace(result, disturbed=gpu.in_use)
+            # Any other breakdown may be this one GPU's, or may pass.
+            if isinstance(result, Check) or mismatch(result.build, gpu):
+                file.write_bytes(RESULT.dump_json(result))
+    return _passed(result, gpu)
+
+
+def gpu_environment(gpu: Gpu) -> dict[str, str]:
+    """For a process that is to train on this GPU or not at all."""
+    return DEVICE_ORDER | {"CUDA_VISIBLE_DEVICES": gpu.id, "SWEEP_DEVICE": "cuda"}
+
+
+def retest(gpu: Gpu) -> None:
+    """After a kernel has crashed: raises GpuError if the reference model crashes there too."""
+    if not gpu.exclusive:  # or the process that asks would be in the way
+        _passed(measure([1], gpu_environment(gpu)), gpu)
+
+
+def _passed(result: Check | Breakdown, gpu: Gpu) -> Check:
+    if isinstance(result, Breakdown):
+        raise GpuError(mismatch(result.build, gpu) or f"a test run failed ({result.error}).")
+    return result
+
+
+def _trial_counts(gpu: Gpu) -> list[int]:
+    limits = [MOST_TRIALS, usable_cores(), usable_memory() // GPU_SLOT_HOST_BYTES]
+    limits.append(1 if gpu.exclusive else int((gpu.memory or 2**40) // _GPU_BYTES_PER_TRIAL))
+    return list(range(1, max(min(limits), 1) + 1))
+
+
+def _stored(file: Path, gpu: Gpu) -> Check | Breakdown | None:
+    try:
+        result = RESULT.validate_json(file.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    outdated = isinstance(result, Check) and result.disturbed and not gpu.in_use
+    return None if outdated else result
+
+
+def measure(counts: list[int], environment: Mapping[str, str]) -> Check | Breakdown:
+    """In a process of its own, which a broken driver may crash or hang, and which frees all."""
+    settings = os.environ | ALLOCATOR_ENVIRONMENT | {"OMP_NUM_THREADS": "1", **environment}
+    settings.pop("SWEEP_CUDA_GRAPHS", None)
+    command = [sys.executable, "-P", "-m", "trainables.devices.measuring", *map(str, counts)]
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    process = psutil.Popen(command, env=settings, text=True, errors="replace", **pipes)
+    try:
+        out, err = process.communicate(timeout=_TIMEOUT_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise GpuError(f"a test run hung for {_TIMEOUT_SECONDS} seconds.") from None
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for each in (*process.children(), process):
+                each.kill()
+    if process.returncode:
+        last_line = err.strip().rpartition("\n")[2] or f"exit status {process.returncode}"
+        raise GpuError(f"a test run crashed ({last_line}).")
+    return RESULT.validate_json(out.splitlines()[-1])
