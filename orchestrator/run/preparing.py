@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.run.data_facts import data_facts
 from orchestrator.run.observer import Observer
 from orchestrator.run.resuming import changes, with_stored_defaults
 from orchestrator.search.history import History
 from orchestrator.search.rungs import Rung, make_rungs
-from orchestrator.search.summary import About, DataFacts, Images
+from orchestrator.search.summary import About, Images
 from orchestrator.search.workspace import SweepFolder, Workspace, owner
 from orchestrator.study.loading import Sweep
 from orchestrator.study.resolving import within
 from orchestrator.study.schema import Study
 from orchestrator.study.space import Params
-from trainables import cache, metrics
+from trainables import metrics
 from trainables.data.dataset import Dataset
 from trainables.data.loading import Fit, load_dataset
-from trainables.data.published import PUBLISHED
 from trainables.data.splits import UNUSED, Split, make_split
 from trainables.errors import InputError
 from trainables.jobs import REFIT, Trial
@@ -141,7 +141,7 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
         metric=metric,
         images=Images(train=len(split.development), test=len(split.test)),
         classes=list(dataset.classes),
-        data=_facts(study, dataset, split),
+        data=data_facts(study, dataset, split),
         origin=model.origin,
         study=study,
         rungs=_rungs(study),
@@ -163,23 +163,6 @@ def _rungs(study: Study) -> list[Rung]:
     if study.space.size == 1 or not study.search.early_stopping:
         return [Rung(study.epochs, study.data.folds)]
     return make_rungs(study.epochs, study.data.folds, study.search.min_epochs)
-
-
-def _facts(study: Study, dataset: Dataset, split: Split) -> DataFacts:
-    name, test = study.data.name or Path(study.data.path or "").name, split.test
-    content = study.data.name or dataset.checksums[test].tolist()
-    whole = PUBLISHED[study.data.name].images if study.data.name else len(dataset.ids)
-    return DataFacts(
-        name=name,
-        fingerprint=dataset.fingerprint,
-        test_fingerprint=cache.key(
-            content, dataset.ids[test].tolist(), dataset.labels[test].tolist()
-        ),
-        multilabel=dataset.multilabel,
-        complete=min(study.data.limit or whole, len(dataset.ids)) >= whole,
-        validation_images=len(split.validation(0)),
-        notes=list(split.notes),
-    )
 
 
 def _earlier_sides(study: Study, dataset: Dataset, workspace: Workspace) -> np.ndarray | None:

@@ -10,7 +10,8 @@ from jinja2 import Environment, PackageLoader
 import search_spaces
 from trainables.data.dataset import Dataset
 from trainables.data.inspection import Findings, inspect
-from trainables.data.loading import load_dataset, open_source
+from trainables.data.layouts import open_source
+from trainables.data.loading import load_dataset
 from trainables.data.source import Progress
 from trainables.data.spec import DataSpec
 from trainables.data.splits import make_split

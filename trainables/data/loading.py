@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from pkgutil import resolve_name
 
 import numpy as np
 
@@ -14,10 +13,10 @@ from trainables import cache
 from trainables.data.dataset import Dataset, digest, open_dataset, write_index
 from trainables.data.decode import WHITE, Size, conform_array, deep_to_bytes, white_for
 from trainables.data.decoding import Batch, decode_files, read_headers
-from trainables.data.published import PUBLISHED
+from trainables.data.layouts import open_source
 from trainables.data.source import Listing, Progress, Source, unwatched
 from trainables.data.spec import MAX_SIZE, DataSpec
-from trainables.errors import InputError, nearest
+from trainables.errors import InputError
 
 _FORMAT = 4  # of a cache entry; raise it when decoding gives other pixels
 _ARRAY_ROWS = 1000
@@ -43,25 +42,6 @@ def load_dataset(spec: DataSpec, progress: Progress = unwatched, fit: Fit = Fit(
     entry = f"images/{cache.key(_FORMAT, spec.name, stated, source.options, _stats(source))}"
     cache.ensure(entry, lambda folder: _write(folder, source.read(), fit, progress))
     return open_dataset(entry)
-
-
-def open_source(spec: DataSpec) -> Source:
-    if spec.name is not None:
-        return resolve_name(PUBLISHED[spec.name].reader)(cache.data_root())
-    path = Path(spec.path or "")
-    if path.is_dir():
-        return resolve_name("trainables.data.folder:class_folders")(path)
-    if not path.exists():
-        hint = nearest(path.name, [each.name for each in path.parent.glob("*")])
-        raise InputError(f"data.path: {path} does not exist. {hint}")
-    if path.suffix.lower() == ".npz":
-        return resolve_name("trainables.data.arrays:archive")(path)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return resolve_name("trainables.data.manifest:manifest")(path, spec)
-    raise InputError(
-        f"data.path: {path} is not a folder, a CSV manifest or an .npz file. "
-        "Unpack an archive, or save a spreadsheet as CSV."
-    )
 
 
 def _stats(source: Source) -> list[object]:
