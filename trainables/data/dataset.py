@@ -32,6 +32,7 @@ class Dataset:
     checksums: np.ndarray  # (N,) uint64 of the originals, so equal at any size
     parts: np.ndarray  # (N,) of Part; all TRAIN where the data has no split of its own
     groups: np.ndarray  # (N,) str
+    copies: np.ndarray  # (N,) int, the first row of each image's near-duplicates, or its own
     fingerprint: str  # of the content, wherever the files lie
     notes: tuple[str, ...]
     white: int  # the value that was white in a 16-bit image
@@ -61,6 +62,7 @@ def _open(entry: str, folder: Path) -> Dataset:
             fingerprint=about["fingerprint"],
             notes=tuple(about["notes"]),
             white=about["white"],
+            copies=np.arange(len(index["ids"])),
             **index,
         )
 
