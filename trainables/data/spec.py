@@ -1,8 +1,10 @@
 """The `data` section of a study."""
 
-from typing import Annotated, Literal, Self
+import os
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from trainables.data.published import PUBLISHED
 from trainables.errors import suggestion
@@ -11,25 +13,75 @@ from trainables.settings import Settings
 MAX_SIZE = 1024
 Share = Annotated[float, Field(gt=0, lt=1)]
 
+# Keys that describe how labels and groups are written, and so suit new data of the same origin.
+_CONVENTIONS = (
+    "columns",
+    "encoding",
+    "label_separator",
+    "multilabel",
+    "label_pattern",
+    "group_pattern",
+    "subfolders",
+    "masks",
+    "keep",
+    "missing_files",
+    "unlabelled",
+)
+# Keys that only decide which images, labels and groups are read: a fingerprint covers their effect.
+READING_KEYS = ("layout", "manifests", "images", "min_class_images", *_CONVENTIONS)
+
+
+def _as_text(value: Any) -> Any:
+    """YAML reads `2024` and `true` as a number and a flag, but names and cells are text."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _check_pattern(pattern: str) -> str:
+    try:
+        captures = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
+    if captures > 1:
+        raise ValueError("put only the wanted part in (…), and write other brackets as (?:…)")
+    return pattern
+
+
+def _check_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, UnicodeError):
+        raise ValueError(f"unknown encoding '{name}'. Name one such as cp1252 or gbk.") from None
+    return name
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+Pattern = Annotated[str, AfterValidator(_check_pattern)]
+Encoding = Annotated[str, AfterValidator(_check_encoding)]
+
+
+def as_list(value: str | list[str] | None) -> list[str]:
+    """For keys that take one value or several."""
+    return [value] if isinstance(value, str) else list(value or ())
+
 
 class Columns(Settings):
     """A manifest's columns, where they do not have the usual names."""
 
-    path: str | None = None
-    """The image file, relative to the manifest."""
-    label: str | None = None
-    """Its label or labels."""
-    split: str | None = None
-    """train, val or test."""
-    group: str | None = None
-    """What must stay on one side of every split: a patient, a part, a video."""
+    path: Text | None = None
+    """The image's file or id."""
+    label: Text | list[Text] | None = None
+    """Its label or labels; or a list of columns of 1 and 0, one for each class."""
+    split: Text | None = None
+    """train, val or test; '' for no such column."""
+    group: Text | None = None
+    """What must stay on one side of every split: a patient, a part, a video; '' for none."""
 
 
 class DataSpec(Settings):
     name: str | None = None
     """A published data set."""
     path: str | None = None
-    """Your own images: a folder, a CSV manifest or an .npz file, relative to the study file."""
+    """Your own images: a folder, a manifest or an .npz file, relative to the study file."""
     size: int | None = Field(None, ge=4, le=MAX_SIZE)
     """The side length in pixels that images are brought to. Default: suits the data."""
     test: Share | Literal["official", "none"] | None = None
@@ -42,12 +94,40 @@ class DataSpec(Settings):
     """Use a stratified subset of this many images, taken before any split."""
     seed: int = Field(0, ge=0)
     """Decides the subset and the splits."""
+    layout: Literal["class-folders", "manifest", "file-names", "arrays"] | None = None
+    """Where the labels are. Default: worked out from what `path` holds."""
+    manifests: Text | list[Text] | None = None
+    """The label files in the folder `path`. Default: those that list its images."""
+    images: Text | list[Text] | None = None
+    """The folders with a manifest's images, relative to the data's folder. Default: searched."""
     columns: Columns = Columns()
     """A manifest's `path`, `label`, `split` and `group` columns, if they have unusual names."""
+    encoding: Encoding | None = None
+    """A manifest's encoding, such as cp1252 or gbk. Default: UTF-8, or UTF-16 with its BOM."""
     label_separator: str | None = None
     """What parts several labels in a cell, in quotes; '' for nothing. Default: ; or |."""
+    multilabel: bool | None = None
+    """Whether an image may have several labels. If false, those that do are left out."""
+    label_pattern: Pattern | None = None
+    """A regular expression that finds the label in a file's name, such as `'^([a-z]+)_'`."""
+    group_pattern: Pattern | None = None
+    """Likewise for the group. A pattern with a `/` is matched against the whole relative path."""
+    subfolders: Literal["groups", "pooled"] = "groups"
+    """Whether each folder inside a class folder is a group, such as a patient, or means nothing."""
+    masks: Literal["drop", "keep"] | None = None
+    """For files named as another image's mask. Default: left out if they look like masks."""
+    keep: dict[str, Text | list[Text]] | None = None
+    """Use only rows with these values, such as `{view: [PA, AP]}`. `label` works for folders."""
+    min_class_images: int | None = Field(None, ge=1)
+    """Leave out classes with fewer images than this."""
+    missing_files: Literal["stop", "drop"] = "stop"
+    """For rows whose image does not exist."""
+    unlabelled: Literal["stop", "drop"] = "stop"
+    """For images without a label."""
     share_pictures: bool = False
     """Let thumbnails of your own images go to a remote tracking server."""
+
+    _borrowed: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -64,3 +144,15 @@ class DataSpec(Settings):
     def mirrorable(self) -> bool:
         """Whether a mirrored image may be shown to a model at all."""
         return self.name is None or PUBLISHED[self.name].mirrorable
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether the settings were written for other data, and so apply only where they fit."""
+        return self._borrowed
+
+    def for_other(self, path: str | os.PathLike[str]) -> "DataSpec":
+        """For reading all of other data, in any layout, by this study's conventions."""
+        kept = {key: getattr(self, key) for key in _CONVENTIONS}
+        other = DataSpec(path=os.fspath(path), **kept)
+        other._borrowed = True
+        return other
