@@ -2,6 +2,12 @@
 
 from typing import Any
 
+_METRIC_NAMES = {"f1": "F1", "auc": "AUC", "top5": "top-5 accuracy"}
+
+
+def metric_name(metric: str) -> str:
+    return _METRIC_NAMES.get(metric, metric.replace("_", " "))
+
 
 def score_text(metric: str, value: float) -> str:
     if metric in ("loss", "auc", "average_precision"):

@@ -31,6 +31,18 @@ def probabilities_of(logits: np.ndarray, multilabel: bool) -> np.ndarray:
     return scaled / scaled.sum(1, keepdims=True)
 
 
+def truth_of(labels: np.ndarray, classes: int) -> np.ndarray:
+    """(N, K) of 1, 0 and -1, for either kind of labels."""
+    return labels if labels.ndim == 2 else (labels[:, None] == np.arange(classes)).astype(np.int8)
+
+
+def claims_of(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
+    """(N, K): the classes that a model answers with."""
+    if multilabel:
+        return probabilities > 0.5
+    return truth_of(probabilities.argmax(1), probabilities.shape[1]) == 1
+
+
 def confidence_of(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
     """The top probability; with several labels, the certainty of the least certain class."""
     chances = probabilities.astype(np.float64)
@@ -83,8 +95,7 @@ def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
 
 def per_class(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """Each class against the rest, decided at 0.5; NaN where the metric is undefined."""
-    if labels.ndim == 1:
-        labels = (labels[:, None] == np.arange(probabilities.shape[1])).astype(np.int8)
+    labels = truth_of(labels, probabilities.shape[1])
     return np.array(
         [
             _binary(metric, truth[truth >= 0].astype(int), chance[truth >= 0])

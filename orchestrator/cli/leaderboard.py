@@ -8,6 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.cli import terminal
+from orchestrator.search.baseline import baseline_warning
+from orchestrator.search.recommendation import recommend
 from orchestrator.search.summary import About, CandidateSummary, Summary
 from orchestrator.wording import duration, params_text, plural, score_text, value_text
 
@@ -68,7 +70,9 @@ def _winner(summary: Summary) -> list[RenderableType]:
     if best.test is not None:
         names = [name for name in dict.fromkeys((metric, "accuracy", "f1")) if name in best.test]
         scores = ", ".join(f"{name} {score_text(name, best.test[name])}" for name in names)
-        lines.append(f"  test {scores} on {summary.images.test:,} images")
+        lines.append(f"  test {scores} on {summary.scored_images:,} images")
+    if best.baseline and not best.baseline.beaten:
+        lines.append(Text(f"  It {baseline_warning(summary, best.baseline)}", "yellow"))
     return lines
 
 
@@ -78,11 +82,16 @@ def show_sweeps(
     unavailable: Mapping[str, str] = {},
     rows: int | None = ROWS,
 ) -> None:
+    recommendation = recommend(sweeps)
     if not as_json:
         terminal.show(*(part for summary in sweeps for part in describe(summary, rows)))
+        if len(sweeps) > 1:
+            terminal.show(Text(recommendation.sentence(), "bold"), "")
         return
     skipped: list[dict[str, object]] = [
         {"name": name, "state": "unavailable", "error": why, "candidates": [], "best": None}
         for name, why in unavailable.items()
     ]
-    terminal.show_json({"sweeps": [each.model_dump(mode="json") for each in sweeps] + skipped})
+    described = [each.model_dump(mode="json") for each in sweeps]
+    # "sweeps" comes first: that is how `submit` finds this line in a job's log.
+    terminal.show_json({"sweeps": described + skipped, "recommended": recommendation.name})

@@ -6,14 +6,9 @@ from typing import Any
 
 from orchestrator.report.document import Cell
 from orchestrator.search.summary import Summary
-from orchestrator.wording import duration, plural, score_text, value_text
+from orchestrator.wording import duration, metric_name, plural, score_text, value_text
 
-_METRIC_NAMES = {"f1": "F1", "auc": "AUC", "top5": "top-5 accuracy"}
 _SMALLEST_P = 0.001
-
-
-def metric_name(metric: str) -> str:
-    return _METRIC_NAMES.get(metric, metric.replace("_", " "))
 
 
 def metric_title(metric: str) -> str:

@@ -11,7 +11,7 @@ Events, in ledger format 1:
     result    number, fold, epochs, score, loss, best_epoch, done, parameters, device
     failed    number, fold, state, reason, traceback
     pardoned  number
-    won       number, test, training_images, latency_ms, device
+    won       number, test, training_images, latency_ms, device and perhaps test_images
     ended     state, error, out_of_time
 """
 

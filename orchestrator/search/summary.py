@@ -22,6 +22,7 @@ class DataFacts(BaseModel):
     name: str
     fingerprint: str
     test_fingerprint: str  # equal for sweeps that are tested on the same images
+    validation_fingerprint: str | None = None  # likewise for each fold; None up to version 0.2
     multilabel: bool
     complete: bool = False  # neither limited nor a sample of a published data set
     validation_images: int  # in the first fold
@@ -57,12 +58,24 @@ class CandidateSummary(BaseModel):
     reason: str | None  # why it failed or diverged
 
 
+class Baseline(BaseModel):
+    """The constant answer that the training images suggest, scored by the sweep's metric."""
+
+    answer: str  # in words
+    images: str  # that it and the winner were scored on: "test", or else "validation"
+    score: float
+    guess: float  # the same, or what random answers score if that is more
+    beaten: bool  # whether the winner is better than both by more than noise
+
+
 class Best(BaseModel):
     number: int
     params: dict[str, Any]
     mean: float
     std: float  # over folds, with n − 1 degrees of freedom; 0 for one split
     test: dict[str, float] | None
+    test_images: int | None = None  # that were scored; None if the ledger does not say
+    baseline: Baseline | None = None  # from the winner's evidence, where that is at hand
     model_uri: str | None = None  # None until MLflow has it
     looks: int  # how often this sweep has read the test set
     parameters: int
@@ -80,6 +93,12 @@ class Summary(About):
     environment: dict[str, str]  # versions and hardware at the latest start
     candidates: list[CandidateSummary]
     best: Best | None
+
+    @property
+    def scored_images(self) -> int:
+        """The test images behind the winner's score, which may leave some out."""
+        scored = self.best.test_images if self.best else None
+        return self.images.test if scored is None else scored
 
     def ranked(self) -> list[CandidateSummary]:
         """Best first, by (rung, score)."""

@@ -16,6 +16,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
+from orchestrator.search.baseline import with_baseline
 from orchestrator.search.history import History
 from orchestrator.search.ledger import Event
 from orchestrator.search.workspace import SweepFolder
@@ -153,7 +154,7 @@ class Publisher:
             self.statuses[key] = record.status
 
     def _summarise(self, alive: bool) -> None:
-        summary, run = self.history.summary(alive), self.runs[SWEEP]
+        summary, run = with_baseline(self.history.summary(alive), self.folder), self.runs[SWEEP]
         record, receipt = records.sweep_record(summary), Receipt(event=self.history.last.id)
         if summary.best is not None:
             key = str(summary.best.number)

@@ -8,6 +8,7 @@ from typing import Any
 
 from mlflow.entities import Metric
 
+from orchestrator.search.baseline import baseline_warning
 from orchestrator.search.history import History
 from orchestrator.search.ledger import Event
 from orchestrator.search.summary import Summary
@@ -131,5 +132,7 @@ def _description(summary: Summary) -> str:
         lines.append(f"Validation {metric}: {score_text(metric, best.mean)}")
         if best.test and metric in best.test:
             lines.append(f"Test {metric}: {score_text(metric, best.test[metric])}")
+        if best.baseline and not best.baseline.beaten:
+            lines.append(f"It {baseline_warning(summary, best.baseline)}")
     lines.append((summary.error or "").partition("\n")[0])
     return "\n\n".join(re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", line) for line in lines if line)

@@ -1,0 +1,180 @@
+"""What a constant answer scores, and whether a winner does better by more than noise.
+
+`sweep show` runs this, so it is in closed form, without scikit-learn or SciPy.
+"""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from orchestrator.search.sample_size import Sample
+from orchestrator.search.summary import Baseline, Summary
+from orchestrator.search.workspace import SweepFolder
+from orchestrator.wording import metric_name, score_text
+from trainables import metrics
+from trainables.evidence import Evidence
+
+_RISK = 0.05  # that a model which ignores the images is said to beat the baseline
+_TINY = 1e-9
+
+
+def baseline_of(summary: Summary, evidence: Mapping[str, np.ndarray]) -> Baseline:
+    """For a sweep with a winner, from the arrays of its `Evidence`."""
+    assert summary.best is not None
+    side = "test" if summary.metric in (summary.best.test or {}) else "validation"
+    rows, labels = evidence[f"{side}_rows"], evidence["labels"]
+    classes, multilabel = len(summary.classes), labels.ndim == 2
+    sample = Sample(
+        summary.metric,
+        multilabel,
+        metrics.truth_of(labels[rows], classes),
+        metrics.claims_of(evidence[f"{side}_probabilities"], multilabel),
+        evidence["groups"][rows] if "groups" in evidence else rows,  # version 0.1 stored none
+    )
+    trained = metrics.truth_of(labels[_training_rows(evidence["sides"], rows)], classes)
+    prior = _shares(trained == 1, trained)
+    score = constant_score(sample, prior)
+    guess = max(score, _guess_score(sample))
+    # A validation score is the best of several, so each candidate had a chance to be lucky.
+    tries = 1 if side == "test" else len(summary.candidates)
+    return Baseline(
+        answer=_answer(sample, prior, summary.classes),
+        images=side,
+        score=score,
+        guess=guess,
+        beaten=beats(sample, _winners_score(summary, side), guess, tries),
+    )
+
+
+def with_baseline(summary: Summary, folder: SweepFolder) -> Summary:
+    """From the evidence in the workspace, of which only the arrays that it takes are read."""
+    if summary.best is not None:
+        file = folder.winner(summary.best.number) / "evidence" / Evidence.file
+        # A running extension may have replaced this winner since the ledger was read.
+        with suppress(FileNotFoundError), np.load(file) as arrays:
+            summary.best.baseline = baseline_of(summary, arrays)
+    return summary
+
+
+def baseline_warning(summary: Summary, baseline: Baseline) -> str:
+    """The words that follow a winner's name, if it has not beaten its baseline."""
+    metric = summary.metric
+    own = score_text(metric, _winners_score(summary, baseline.images))
+    constant, guess = (score_text(metric, each) for each in (baseline.score, baseline.guess))
+    return (
+        f"is no better than {baseline.answer}, allowing for noise: {baseline.images} "
+        f"{metric_name(metric)} {own} against a baseline of {constant}"
+        + (f", or {guess} by guessing." if guess != constant else ".")
+    )
+
+
+def _winners_score(summary: Summary, side: str) -> float:
+    assert summary.best is not None
+    return (summary.best.test or {})[summary.metric] if side == "test" else summary.best.mean
+
+
+def _training_rows(sides: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """In cross-validation without a test set, every image is both trained on and scored."""
+    development = np.flatnonzero(sides >= 0)
+    others = np.setdiff1d(development, scored)
+    return others if len(others) else development
+
+
+def _shares(marked: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(K,): the marked share of the images whose truth is known."""
+    known = truth >= 0
+    return (marked & known).sum(0) / known.sum(0).clip(1)
+
+
+def _answer(sample: Sample, prior: np.ndarray, classes: list[str]) -> str:
+    if sample.metric in ("loss", "auc", "average_precision"):
+        return "always answering with the classes' shares of the training images"
+    if sample.metric == "top5":
+        return "always answering the five commonest classes"
+    if not sample.multilabel:
+        return f"always answering the commonest class, '{classes[prior.argmax()]}'"
+    if sample.metric in ("precision", "recall", "f1"):
+        return "always answering yes to every class"
+    return "always giving each class its commonest answer"
+
+
+def constant_score(sample: Sample, prior: np.ndarray) -> float:
+    """Of the constant answer that suits the metric. `prior` is each class's share in training."""
+    shares = _shares(sample.truth == 1, sample.truth)
+    if sample.metric == "auc":
+        return 0.5
+    if sample.metric == "average_precision":
+        return _mean(shares[(shares > 0) & (shares < 1)])
+    if sample.multilabel:
+        known = (sample.truth >= 0).any(0)
+        return _mean(_yes_or_no_scores(sample.metric, shares, prior)[known])
+    return _one_class_score(sample.metric, shares, prior)
+
+
+def _yes_or_no_scores(metric: str, shares: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    if metric == "loss":
+        return shares * metrics.losses(prior) + (1 - shares) * metrics.losses(1 - prior)
+    right = np.where(prior > 0.5, shares, 1 - shares)
+    if metric == "balanced_accuracy":
+        return np.where((shares > 0) & (shares < 1), 0.5, right)
+    return right if metric == "accuracy" else _always_claimed(metric, shares)
+
+
+def _one_class_score(metric: str, shares: np.ndarray, prior: np.ndarray) -> float:
+    if metric == "loss":
+        return float(shares @ metrics.losses(prior))
+    commonest = np.argsort(-prior, kind="stable")
+    if metric in ("accuracy", "top5"):
+        return float(shares[commonest[: 5 if metric == "top5" else 1]].sum())
+    # The other classes score 0 in the mean. So does the commonest, if none of its images is here.
+    return float(_always_claimed(metric, shares)[commonest[0]] / np.count_nonzero(shares))
+
+
+def _always_claimed(metric: str, shares: np.ndarray) -> np.ndarray:
+    """Each class's precision, F1 or else recall, if it is claimed for every image."""
+    scores = {"precision": shares, "f1": 2 * shares / (1 + shares)}
+    return scores.get(metric, (shares > 0).astype(float))
+
+
+def _guess_score(sample: Sample) -> float:
+    """What random answers score on average, where that can be more than a constant does."""
+    shares = _shares(sample.truth == 1, sample.truth)
+    if sample.metric == "accuracy":  # the model's own answers, shuffled among the images
+        claims = _shares(sample.claimed, sample.truth)
+        agreed = shares * claims + (1 - shares) * (1 - claims)
+        known = (sample.truth >= 0).any(0)
+        return _mean(agreed[known]) if sample.multilabel else float(shares @ claims)
+    if sample.metric == "average_precision":
+        return _mean(_random_ranking(shares, len(sample.truth))[(shares > 0) & (shares < 1)])
+    if sample.by_class and not sample.multilabel and sample.metric != "auc":
+        return 1 / np.count_nonzero(shares)
+    return 0.0
+
+
+def _random_ranking(shares: np.ndarray, images: int) -> np.ndarray:
+    """The expected average precision, which with few images is well above a class's share."""
+    harmonic = (1 / np.arange(1, images + 1)).sum()
+    return shares + (1 - shares) * (harmonic - 1) / max(images - 1, 1)
+
+
+def beats(sample: Sample, score: float, guess: float, tries: int = 1) -> bool:
+    """A one-sided likelihood-ratio test: luck reaches a ratio of 20 at most once in 20 times.
+
+    A gain in loss is the log of that ratio for one image. For a share, it is Chernoff's bound.
+    """
+    gain = guess - score if sample.metric == "loss" else _divergence(score, guess)
+    return sample.cautious_size * gain > math.log(tries / _RISK)
+
+
+def _divergence(score: float, guess: float) -> float:
+    """Kullback and Leibler's, between two shares; 0 unless the score is the higher."""
+    score, guess = (min(max(each, _TINY), 1 - _TINY) for each in (score, guess))
+    if score <= guess:
+        return 0.0
+    return score * math.log(score / guess) + (1 - score) * math.log((1 - score) / (1 - guess))
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if len(values) else 0.0

@@ -1,0 +1,75 @@
+"""Which of several sweeps to use. Only validation scores have a say, never a test score."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from orchestrator.search.summary import Best, Summary
+from orchestrator.wording import metric_name, score_text
+from trainables.metrics import merit
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    ranked: list[Summary]  # those with a winner, best first; empty if they cannot be compared
+    reason: str  # a clause: why the first one, or why none
+
+    @property
+    def name(self) -> str | None:
+        return self.ranked[0].name if self.ranked else None
+
+    def sentence(self, name: str | None = None) -> str:
+        """`name` is how to call the chosen sweep, if not by its own."""
+        if not self.ranked:
+            return f"No sweep is recommended: {self.reason}."
+        return f"{name or self.name} is recommended: {self.reason}."
+
+
+def recommend(sweeps: Sequence[Summary]) -> Recommendation:
+    """The best validation score, if all the winners' are of one metric on the same folds."""
+    winners = [each for each in sweeps if each.best is not None]
+    if obstacle := _obstacle(winners):
+        return Recommendation([], obstacle)
+    first, *others = ranked = sorted(winners, key=_rank)
+    if not others:
+        return Recommendation(ranked, "it is the only one with a winner")
+    own, second = (score_text(first.metric, _best(each).mean) for each in ranked[:2])
+    reason = f"it wins on validation {metric_name(first.metric)}, {own} against {second}"
+    if _rank(first)[0] == _rank(others[0])[0]:
+        reason = (
+            f"it shares the best validation {metric_name(first.metric)}, {own}, and ties go to "
+            "the lower validation loss, then to the smaller model"
+        )
+    return Recommendation(ranked, reason)
+
+
+def _best(summary: Summary) -> Best:
+    assert summary.best is not None
+    return summary.best
+
+
+def _rank(summary: Summary) -> tuple[float, float, int, str]:
+    best = _best(summary)
+    loss = summary.candidates[best.number].loss or 0
+    # Rounded, so that ties are ties.
+    return -round(merit(summary.metric, best.mean), 12), loss, best.parameters, summary.name
+
+
+def _obstacle(winners: list[Summary]) -> str | None:
+    if not winners:
+        return "none has a winner"
+    if len({each.metric for each in winners}) > 1:
+        return "they searched for different metrics, so their validation scores do not compare"
+    recorded = all(each.data.validation_fingerprint for each in winners)
+    splits = {each.data.validation_fingerprint if recorded else _split(each) for each in winners}
+    if len(splits) > 1:
+        return "they were validated on different images or folds, so their scores do not compare"
+    return None
+
+
+def _split(summary: Summary) -> Hashable:
+    """What settles the folds, for sweeps up to version 0.2, which have no fingerprint of them."""
+    data, spec = summary.data, summary.study.data
+    # The test set's fingerprint is the same at any image size, but an empty one's says nothing.
+    images = data.test_fingerprint if summary.images.test else data.fingerprint
+    held = spec.validation if spec.folds == 1 else None
+    return images, summary.images.train, data.validation_images, spec.folds, spec.seed, held
