@@ -36,6 +36,7 @@ class Dataset:
     fingerprint: str  # of the content, wherever the files lie
     notes: tuple[str, ...]
     white: int  # the value that was white in a 16-bit image
+    thumbnails: np.ndarray | None = None  # uint8 (N, 32, 32), equal at any size; of own data only
 
     @property
     def multilabel(self) -> bool:
@@ -54,17 +55,22 @@ def open_dataset(entry: str) -> Dataset:
 @functools.lru_cache(maxsize=4)
 def _open(entry: str, folder: Path) -> Dataset:
     about = json.loads((folder / "about.json").read_text(encoding="utf-8"))
+    thumbnails = folder / "thumbnails.npy"
     with np.load(folder / "index.npz") as index:
         return Dataset(
             entry=entry,
-            images=np.load(folder / "images.npy", mmap_mode="r").view(np.ndarray),
+            images=_mapped(folder / "images.npy"),
+            thumbnails=_mapped(thumbnails) if thumbnails.exists() else None,
             classes=tuple(about["classes"]),
             fingerprint=about["fingerprint"],
             notes=tuple(about["notes"]),
             white=about["white"],
-            copies=np.arange(len(index["ids"])),
-            **index,
+            **{"copies": np.arange(len(index["digests"])), **index},
         )
+
+
+def _mapped(file: Path) -> np.ndarray:
+    return np.load(file, mmap_mode="r").view(np.ndarray)
 
 
 def digest(content: np.ndarray | bytes) -> int:
@@ -72,9 +78,14 @@ def digest(content: np.ndarray | bytes) -> int:
 
 
 def write_index(
-    folder: Path, listing: Listing, white: int, digests: np.ndarray, checksums: np.ndarray
+    folder: Path,
+    listing: Listing,
+    white: int,
+    digests: np.ndarray,
+    checksums: np.ndarray,
+    copies: np.ndarray | None = None,
 ) -> None:
-    """Everything but `images.npy`."""
+    """Everything but the pixels. Without `copies`, every image stands alone."""
     count = len(digests)
     content = {
         "labels": listing.labels.astype(np.int8 if listing.labels.ndim == 2 else np.int64),
@@ -85,7 +96,9 @@ def write_index(
     hashed = hashlib.sha256(json.dumps(list(listing.classes)).encode())
     for array in content.values():
         hashed.update(array.tobytes())
-    content |= {"ids": np.array(listing.ids), "checksums": checksums}
+    content |= {"ids": np.array(listing.ids), "checksums": checksums}  # not in the fingerprint
+    if copies is not None:
+        content["copies"] = copies
     np.savez(folder / "index.npz", allow_pickle=False, **content)
     about = {
         "classes": list(listing.classes),

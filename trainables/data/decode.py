@@ -6,8 +6,12 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps
 
+from trainables.data.hot_pixels import WHITE as WHITE
+from trainables.data.hot_pixels import peak_of
+
 MAX_PIXELS = 200_000_000  # in one file
-WHITE = 65535  # in a 16-bit image that uses all its bits
+THUMBNAIL = 32  # the side of the grey pictures by which near-duplicates are found
+_THUMBNAIL_DRAFT = 128  # the side that a JPEG keeps at least, when decoded for its thumbnail
 
 # Named, so that no file makes Pillow start a program, as PostScript would.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
@@ -39,36 +43,82 @@ def explain(error: Exception) -> str:
 def decode(file: Path | IO[bytes], size: Size, channels: int, white: int = WHITE) -> np.ndarray:
     """The whole image, upright, as uint8 (height, width, channels)."""
     with open_image(file) as image:
-        image.draft(None, (2 * max(size),) * 2)  # a large JPEG is decoded at a fraction of its size
-        # Pillow would write the tags back after turning, and fails on any that a camera mistyped.
-        image.getexif()
-        image.info.pop("exif", None)
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode in (*DEEP_MODES, "F"):
-            values = np.asarray(image)
-            pixels = to_bytes(values, 1) if image.mode == "F" else deep_to_bytes(values, white)
-            return conform(Image.fromarray(pixels), size, channels)
-        return conform(image, size, channels)
+        return _pixels(_upright(image, 2 * max(size)), size, channels, white)
+
+
+def decode_with_thumbnail(
+    file: IO[bytes], size: Size, channels: int, white: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Also a thumbnail, which is the same whatever the size, channels and white."""
+    with open_image(file) as image:
+        same = _reduction(image, 2 * max(size)) == _reduction(image, _THUMBNAIL_DRAFT)
+        pixels = _pixels(_upright(image, 2 * max(size)), size, channels, white)
+        if same:
+            return pixels, _thumbnail(image)
+    with open_image(file) as image:
+        return pixels, _thumbnail(_upright(image, _THUMBNAIL_DRAFT))
+
+
+def _reduction(image: Image.Image, side: int) -> int:
+    """By how many halvings `draft` reduces an image."""
+    is_jpeg = image.format in ("JPEG", "MPO")
+    return sum(is_jpeg and min(image.size) >= side * factor for factor in (2, 4, 8))
+
+
+def _upright(image: Image.Image, side: int) -> Image.Image:
+    image.draft(None, (side, side))  # a large JPEG is decoded at a fraction of its size
+    # Pillow would write the tags back after turning, and fails on any that a camera mistyped.
+    image.getexif()
+    image.info.pop("exif", None)
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _pixels(image: Image.Image, size: Size, channels: int, white: int) -> np.ndarray:
+    if image.mode in (*DEEP_MODES, "F"):
+        values = np.asarray(image)
+        pixels = to_bytes(values, 1) if image.mode == "F" else deep_to_bytes(values, white)
+        image = Image.fromarray(pixels)
+    return conform(image, size, channels)
+
+
+def _thumbnail(image: Image.Image) -> np.ndarray:
+    if image.mode in DEEP_MODES:
+        return array_thumbnail(np.asarray(image)[..., None])
+    if image.mode == "F":
+        image = Image.fromarray(to_bytes(np.asarray(image), 1))
+    grey = _opaque(image).convert("L")
+    small = grey.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR)
+    return np.frombuffer(small.tobytes(), np.uint8).reshape(THUMBNAIL, THUMBNAIL)
+
+
+def array_thumbnail(values: np.ndarray) -> np.ndarray:
+    """For (height, width, 1, 3 or 4) values. Those of 16 bits are scaled by their own range."""
+    if values.dtype != np.uint8:
+        values = deep_to_bytes(values, max(peak_of(values).ordinary, 255))
+    return _thumbnail(_as_image(values))
 
 
 def conform(image: Image.Image, size: Size, channels: int) -> np.ndarray:
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB")
+    image = _opaque(image).convert("L" if channels == 1 else "RGB")
     return np.asarray(image.resize(size[::-1], Image.Resampling.BICUBIC)).reshape(*size, channels)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
 
 
 def conform_array(pixels: np.ndarray, size: Size, channels: int) -> np.ndarray:
     """The same for uint8 (height, width, 1, 3 or 4) pixels."""
     if pixels.shape == (*size, channels):
         return pixels
-    grey = pixels.shape[2] == 1
-    return conform(Image.fromarray(pixels[..., 0] if grey else pixels), size, channels)
+    return conform(_as_image(pixels), size, channels)
 
 
-def white_for(brightest: float) -> int:
-    """Cameras and scanners often keep 8, 10, 12 or 14 bits in 16."""
-    return next((2**bits - 1 for bits in (8, 10, 12, 14) if brightest < 2**bits), WHITE)
+def _as_image(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def deep_to_bytes(values: np.ndarray, white: int) -> np.ndarray:

@@ -12,7 +12,8 @@ from PIL.Image import DecompressionBombError
 
 from trainables.data import decode
 from trainables.data.dataset import digest
-from trainables.data.decode import Size
+from trainables.data.decode import THUMBNAIL, Size
+from trainables.data.hot_pixels import Peak, peak_of
 from trainables.errors import InputError, listed
 from trainables.parallel import in_parallel
 
@@ -26,12 +27,13 @@ Output = TypeVar("Output")
 class Header:
     size: Size
     grey: bool
-    brightest: int | None  # of a 16-bit image, which is read whole to find it
+    peak: Peak | None  # of a 16-bit image, which is read whole to find it
 
 
 class Batch(NamedTuple):
     pixels: np.ndarray
     checksums: list[int]  # of the originals, so the same at any size
+    thumbnails: np.ndarray  # uint8 (N, THUMBNAIL, THUMBNAIL); N is 0 unless they were asked for
 
 
 def read_headers(files: Sequence[Path]) -> list[Header]:
@@ -42,11 +44,15 @@ def read_headers(files: Sequence[Path]) -> list[Header]:
     return [each for each in found if isinstance(each, Header)]
 
 
-def decode_files(files: Sequence[Path], size: Size, channels: int, white: int) -> Iterator[Batch]:
+def decode_files(
+    files: Sequence[Path], size: Size, channels: int, white: int, thumbnails: bool = False
+) -> Iterator[Batch]:
     """Batches in order. Raises at the end if any file failed, naming all that did."""
     problems: list[str] = []
     count = int(np.clip(min(_CHUNK_BYTES // (size[0] * size[1] * 3), len(files) // 32), 1, 1000))
-    for batch, failed in _by_chunk(partial(_decode, size, channels, white), files, count):
+    for batch, failed in _by_chunk(
+        partial(_decode, size, channels, white, thumbnails), files, count
+    ):
         problems += failed
         yield batch
     if problems:
@@ -66,10 +72,8 @@ def _headers(files: list[Any]) -> list[Header | str]:
     for file in files:
         try:
             with decode.open_image(file) as image:
-                brightest = (
-                    int(np.asarray(image).max()) if image.mode in decode.DEEP_MODES else None
-                )
-                headers.append(Header(image.size[::-1], image.mode in decode.GREY_MODES, brightest))
+                peak = peak_of(np.asarray(image)) if image.mode in decode.DEEP_MODES else None
+                headers.append(Header(image.size[::-1], image.mode in decode.GREY_MODES, peak))
         except DecompressionBombError as error:
             headers.append(f"{file}: {error}")
         except decode.UNREADABLE:
@@ -77,14 +81,23 @@ def _headers(files: list[Any]) -> list[Header | str]:
     return headers
 
 
-def _decode(size: Size, channels: int, white: int, files: list[str]) -> tuple[Batch, list[str]]:
+def _decode(
+    size: Size, channels: int, white: int, thumbnails: bool, files: list[str]
+) -> tuple[Batch, list[str]]:
     warnings.filterwarnings("ignore", module="PIL")
-    batch = Batch(np.zeros((len(files), *size, channels), np.uint8), [0] * len(files))
+    pixels = np.zeros((len(files), *size, channels), np.uint8)
+    small = np.zeros((len(files) if thumbnails else 0, THUMBNAIL, THUMBNAIL), np.uint8)
+    batch = Batch(pixels, [0] * len(files), small)
     problems = []
     for row, file in enumerate(files):
         try:
             with Path(file).open("rb") as stream:
-                batch.pixels[row] = decode.decode(stream, size, channels, white)
+                if thumbnails:
+                    pixels[row], small[row] = decode.decode_with_thumbnail(
+                        stream, size, channels, white
+                    )
+                else:
+                    pixels[row] = decode.decode(stream, size, channels, white)
                 stream.seek(0)
                 batch.checksums[row] = digest(stream.read())
         except decode.UNREADABLE as error:

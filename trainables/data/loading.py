@@ -1,9 +1,10 @@
 """From a study's `data` section to a Dataset, decoding only what is not cached."""
 
+import hashlib
 import math
 import shutil
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,14 +12,15 @@ import numpy as np
 
 from trainables import cache
 from trainables.data.dataset import Dataset, digest, open_dataset, write_index
-from trainables.data.decode import WHITE, Size, conform_array, deep_to_bytes, white_for
+from trainables.data.decode import THUMBNAIL, Size, array_thumbnail, conform_array, deep_to_bytes
 from trainables.data.decoding import Batch, decode_files, read_headers
+from trainables.data.hot_pixels import WHITE, choose_white, peak_of
 from trainables.data.layouts import open_source
 from trainables.data.source import Listing, Progress, Source, unwatched
 from trainables.data.spec import MAX_SIZE, DataSpec
 from trainables.errors import InputError
 
-_FORMAT = 4  # of a cache entry; raise it when decoding gives other pixels
+_FORMAT = 5  # of a cache entry; raise it when decoding gives other pixels or near-duplicates
 _ARRAY_ROWS = 1000
 _DARK = 16  # as 12-bit colour is in a 16-bit file, of which Pillow keeps the upper 8
 
@@ -33,6 +35,16 @@ class Fit:
     largest: int = 64  # the side that files are reduced to, if they are larger and `size` is open
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """A Fit with nothing left open."""
+
+    size: Size
+    channels: int
+    white: int
+    notes: list[str]
+
+
 def load_dataset(spec: DataSpec, progress: Progress = unwatched, fit: Fit = Fit()) -> Dataset:
     source = open_source(spec)
     if spec.size is not None:
@@ -40,7 +52,8 @@ def load_dataset(spec: DataSpec, progress: Progress = unwatched, fit: Fit = Fit(
     # The publishers' arrays keep their size, so every model shares one entry.
     stated = fit.size, fit.channels, fit.white, fit.largest if source.decodes else None
     entry = f"images/{cache.key(_FORMAT, spec.name, stated, source.options, _stats(source))}"
-    cache.ensure(entry, lambda folder: _write(folder, source.read(), fit, progress))
+    own = spec.name is None
+    cache.ensure(entry, lambda folder: _write(folder, source.read(), fit, own, progress))
     return open_dataset(entry)
 
 
@@ -55,58 +68,113 @@ def _stats(source: Source) -> list[object]:
     return stats
 
 
-def _write(folder: Path, listing: Listing, fit: Fit, progress: Progress) -> None:
-    """Streams to the disk, so memory does not grow with the number of images."""
-    count, (size, channels, white, batches) = len(listing.ids), _decoded(listing, fit)
-    shape = (count, *size, channels)
-    if math.prod(shape) > (free := shutil.disk_usage(folder).free):
-        raise InputError(
-            f"{count:,} images of {size[0]}×{size[1]} need {math.prod(shape) / 1e9:.1f} GB, but "
-            f"{cache.root()} has {free / 1e9:.1f} GB free. Lower data.size, or set SWEEP_CACHE."
-        )
-    digests: list[int] = []
-    checksums: list[int] = []
-    brightest = 0
-    with (folder / "images.npy").open("wb") as file:
-        header = {"descr": "|u1", "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
-        for batch in batches:
-            file.write(batch.pixels.tobytes())
-            digests += map(digest, batch.pixels)
-            checksums += batch.checksums
-            brightest = max(brightest, int(batch.pixels.max()))
-            progress(len(digests), count)
-    notes = list(listing.notes)
-    if fit.white is None and white != WHITE:
-        notes.append(f"no 16-bit value exceeds {white}, so that is taken for white")
+def _write(folder: Path, listing: Listing, fit: Fit, own: bool, progress: Progress) -> None:
+    """Only a user's `own` data is searched for near-duplicates: published data keeps its splits."""
+    plan = _plan(listing.images, fit)
+    _check_space(folder, len(listing.ids), plan)
+    digests, checksums, brightest = _write_pixels(folder, listing, plan, own, progress)
+    copies, look_alikes = _copies(folder / "thumbnails.npy", listing) if own else (None, 0)
+    notes = [*listing.notes, *plan.notes]
     if brightest < _DARK:
         notes.append(f"no pixel is brighter than {brightest} of 255; scale the images up")
-    listing = replace(listing, notes=notes)
-    write_index(folder, listing, white, *np.array([digests, checksums], np.uint64))
+    if look_alikes:
+        notes.append(
+            f"{look_alikes:,} images look almost the same as the rest of their class, "
+            "so copies among them are found only if their pixels are equal"
+        )
+    write_index(folder, replace(listing, notes=notes), plan.white, digests, checksums, copies)
 
 
-def _decoded(listing: Listing, fit: Fit) -> tuple[Size, int, int, Iterator[Batch]]:
-    images = listing.images
+def _plan(images: np.ndarray | Sequence[Path], fit: Fit) -> _Plan:
     if isinstance(images, np.ndarray):
         size = fit.size or natural_size([(images.shape[1], images.shape[2])], MAX_SIZE)
         channels = fit.channels or min(images.shape[3], 3)
-        white = fit.white or (WHITE if images.dtype == np.uint8 else white_for(images.max()))
-        parts = (images[at : at + _ARRAY_ROWS] for at in range(0, len(images), _ARRAY_ROWS))
-        return size, channels, white, (_conformed(part, size, channels, white) for part in parts)
+        peaks = [] if fit.white or images.dtype == np.uint8 else list(map(peak_of, images))
+    else:
+        headers = [] if fit.size and fit.channels and fit.white else read_headers(images)
+        size = fit.size or natural_size([header.size for header in headers], fit.largest)
+        channels = fit.channels or (1 if all(header.grey for header in headers) else 3)
+        peaks = [header.peak for header in headers if header.peak is not None]
+    if fit.white:
+        return _Plan(size, channels, fit.white, [])
+    white, hot = choose_white(peaks)
+    note = f"no 16-bit value exceeds {white}, so that is taken for white"
+    if hot:
+        note = f"apart from hot pixels in {hot:,} image(s), which are clipped, {note}"
+    return _Plan(size, channels, white, [] if white == WHITE else [note])
 
-    headers = [] if fit.size and fit.channels and fit.white else read_headers(images)
-    size = fit.size or natural_size([header.size for header in headers], fit.largest)
-    channels = fit.channels or (1 if all(header.grey for header in headers) else 3)
-    deep = [header.brightest for header in headers if header.brightest is not None]
-    white = fit.white or white_for(max(deep, default=WHITE))
-    return size, channels, white, decode_files(images, size, channels, white)
+
+def _check_space(folder: Path, count: int, plan: _Plan) -> None:
+    (height, width), free = plan.size, shutil.disk_usage(folder).free
+    if (needed := count * (height * width * plan.channels + THUMBNAIL**2)) > free:
+        raise InputError(
+            f"{count:,} images of {height}×{width} need {needed / 1e9:.1f} GB, but "
+            f"{cache.root()} has {free / 1e9:.1f} GB free. Lower data.size, or set SWEEP_CACHE."
+        )
 
 
-def _conformed(images: np.ndarray, size: Size, channels: int, white: int) -> Batch:
-    images = images if images.dtype == np.uint8 else deep_to_bytes(images, white)
+def _write_pixels(
+    folder: Path, listing: Listing, plan: _Plan, thumbnails: bool, progress: Progress
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Digests, checksums and the brightest pixel. Streams to the disk, so memory does not grow."""
+    count, brightest = len(listing.ids), 0
+    digests: list[int] = []
+    checksums: list[int] = []
+    images, small = folder / "images.npy", folder / "thumbnails.npy"
+    _start_array(images, (count, *plan.size, plan.channels))
+    if thumbnails:
+        _start_array(small, (count, THUMBNAIL, THUMBNAIL))
+    for batch in _batches(listing.images, plan, thumbnails):
+        _append(images, batch.pixels)
+        if thumbnails:
+            _append(small, batch.thumbnails)
+        digests += map(digest, batch.pixels)
+        checksums += batch.checksums
+        brightest = max(brightest, int(batch.pixels.max()))
+        progress(len(digests), count)
+    return np.array(digests, np.uint64), np.array(checksums, np.uint64), brightest
+
+
+def _start_array(path: Path, shape: tuple[int, ...]) -> None:
+    with path.open("wb") as file:
+        header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+
+
+def _append(path: Path, rows: np.ndarray) -> None:
+    with path.open("ab") as file:
+        file.write(rows.tobytes())
+
+
+def _batches(images: np.ndarray | Sequence[Path], plan: _Plan, thumbnails: bool) -> Iterator[Batch]:
+    if not isinstance(images, np.ndarray):
+        return decode_files(images, plan.size, plan.channels, plan.white, thumbnails)
+    parts = (images[at : at + _ARRAY_ROWS] for at in range(0, len(images), _ARRAY_ROWS))
+    return (_conformed(part, plan, thumbnails) for part in parts)
+
+
+def _conformed(images: np.ndarray, plan: _Plan, thumbnails: bool) -> Batch:
+    small = np.array([array_thumbnail(each) for each in images] if thumbnails else [], np.uint8)
+    images = images if images.dtype == np.uint8 else deep_to_bytes(images, plan.white)
     images = np.ascontiguousarray(images)
-    pixels = np.stack([conform_array(each, size, channels) for each in images])
-    return Batch(pixels, [digest(each) for each in images])
+    pixels = np.stack([conform_array(each, plan.size, plan.channels) for each in images])
+    return Batch(pixels, [digest(each) for each in images], small)
+
+
+def _copies(thumbnails: Path, listing: Listing) -> tuple[np.ndarray, int]:
+    """In a cache entry of their own, which every size of the same images shares."""
+
+    def search(folder: Path) -> None:
+        from trainables.data.near_duplicates import find_copies  # SciPy is slow to import
+
+        found = find_copies(np.load(thumbnails, mmap_mode="r"), listing.ids, listing.labels)
+        np.savez(folder / "copies.npz", copies=found[0], look_alikes=found[1])
+
+    with thumbnails.open("rb") as file:
+        content = hashlib.file_digest(file, "sha256").hexdigest()
+    key = cache.key(_FORMAT, content, list(listing.ids), digest(listing.labels.tobytes()))
+    with np.load(cache.ensure(f"copies/{key}", search) / "copies.npz") as stored:
+        return stored["copies"], int(stored["look_alikes"])
 
 
 def natural_size(sizes: list[Size], largest: int) -> Size:
