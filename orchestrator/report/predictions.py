@@ -8,6 +8,7 @@ import numpy as np
 
 from orchestrator.report.stats import threshold
 from orchestrator.report.stats.groups import count_groups
+from orchestrator.search.sample_size import Sample
 from trainables import metrics
 
 _CALIBRATION_BINS = 10
@@ -76,13 +77,12 @@ class Predictions:
     @cached_property
     def truth(self) -> np.ndarray:
         """(N, K) of 1, 0 and -1, for either kind of labels."""
-        return self.labels if self.multilabel else self._one_hot(self.labels).astype(np.int8)
+        return metrics.truth_of(self.labels, self.probabilities.shape[1])
 
     @cached_property
     def claimed(self) -> np.ndarray:
         """(N, K): the classes that the model answers with."""
-        chances = self.probabilities
-        return chances > 0.5 if self.multilabel else self._one_hot(chances.argmax(1))
+        return metrics.claims_of(self.probabilities, self.multilabel)
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -148,8 +148,13 @@ class Predictions:
     def at_threshold(self, value: float) -> tuple[float, float]:
         return threshold.coverage_and_leakage(self.labels, self.probabilities, value)
 
-    def _one_hot(self, numbers: np.ndarray) -> np.ndarray:
-        return numbers[:, None] == np.arange(self.probabilities.shape[1])
+    def sample(self, metric: str) -> Sample:
+        return Sample(metric, self.multilabel, self.truth, self.claimed, self.groups)
+
+    def only(self, kept: np.ndarray) -> "Predictions":
+        """`kept` marks the images to keep."""
+        arrays = (self.rows, self.labels, self.probabilities, self.groups)
+        return Predictions(*(array[kept] for array in arrays))
 
 
 def ratio(part: np.ndarray, whole: np.ndarray, otherwise: float = np.nan) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import PurePath
 from typing import Any, Protocol, TypeVar
 
@@ -11,9 +11,11 @@ import numpy as np
 
 from orchestrator.report.predictions import Predictions
 from orchestrator.report.stats.inference import Estimate
-from orchestrator.search.summary import Best, CandidateSummary, Summary
+from orchestrator.search.baseline import baseline_of
+from orchestrator.search.recommendation import recommend
+from orchestrator.search.summary import Baseline, Best, CandidateSummary, Summary
 from trainables.evidence import Evidence, Pictures
-from trainables.metrics import merit
+from trainables.metrics import merit, score
 
 Item = TypeVar("Item")
 
@@ -101,6 +103,22 @@ class Winner(ReportedSweep):
         cited = self.summary.study.published
         return cited.scores if cited and self.summary.data.complete else {}
 
+    @cached_property
+    def baseline(self) -> Baseline:
+        return baseline_of(self.summary, vars(self.source.evidence))
+
+    @property
+    def test_ids(self) -> np.ndarray:
+        return self.source.evidence.ids[self.test.rows]
+
+    def estimate_on(self, metric: str, ids: np.ndarray) -> Estimate:
+        """On those of its test images that have these ids."""
+        if (kept := np.isin(self.test_ids, ids)).all():
+            return self.estimate(metric)
+        part = self.test.only(kept)
+        value = score(metric, part.labels, part.probabilities) if len(part) else np.nan
+        return Estimate(metric, value, part)
+
     def estimate(self, metric: str) -> Estimate:
         """On the test images."""
         if metric not in self._estimates:
@@ -117,7 +135,7 @@ class Winner(ReportedSweep):
 
 @dataclass(eq=False)
 class Contest:
-    """Winners that were tested on the same images."""
+    """Winners with the same test set, of which each may have left some images out."""
 
     name: str
     entrants: list[Winner]
@@ -126,23 +144,44 @@ class Contest:
     def metric(self) -> str:
         """What they all searched for, or else the default for this kind of data."""
         first = self.entrants[0]
+        scored = [winner.best.test or {} for winner in self.entrants]
         searched = {each.summary.metric for each in self.entrants}
         wanted = [*searched] if len(searched) == 1 else []
         wanted += ["auc"] if first.summary.data.multilabel else []
-        return next((each for each in wanted if each in (first.best.test or {})), "accuracy")
+        return next((each for each in wanted if all(each in s for s in scored)), "accuracy")
 
     @cached_property
-    def ranked(self) -> list[Winner]:
-        """Best first; of equals, the smaller."""
-
-        def rank(winner: Winner) -> tuple[float, int]:
-            return -merit(self.metric, winner.estimate(self.metric).value), winner.best.parameters
-
-        return sorted(self.entrants, key=rank)
+    def choice(self) -> "Choice":
+        return Choice(self.entrants)
 
     @property
-    def images(self) -> int:
-        return self.entrants[0].summary.images.test
+    def ranked(self) -> list[Winner]:
+        """By validation score, or as they came if those do not compare. Never by test score."""
+        return self.choice.ranked or self.entrants
+
+    @cached_property
+    def shared_ids(self) -> np.ndarray:
+        """The test images that all of them scored."""
+        return reduce(np.intersect1d, [winner.test_ids for winner in self.entrants])
+
+    @property
+    def uneven(self) -> bool:
+        return any(len(winner.test) > len(self.shared_ids) for winner in self.entrants)
+
+    @cached_property
+    def paired(self) -> dict[Winner, Estimate]:
+        """Each one's score on the shared images."""
+        return {each: each.estimate_on(self.metric, self.shared_ids) for each in self.entrants}
+
+
+class Choice:
+    """The recommendation among some winners, in the report's own names for them."""
+
+    def __init__(self, winners: Sequence[Winner]) -> None:
+        recommendation = recommend([winner.summary for winner in winners])
+        by_id = {id(winner.summary): winner for winner in winners}
+        self.ranked = [by_id[id(summary)] for summary in recommendation.ranked]
+        self.sentence = recommendation.sentence(self.ranked[0].name if self.ranked else None)
 
 
 class Results:

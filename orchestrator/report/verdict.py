@@ -1,17 +1,22 @@
-"""Which model wins, which are tied with it, and whether a sweep's winner stands out."""
+"""Which model to use, how it does on the test images, and whether a sweep's winner stands out."""
 
+from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
+
+import numpy as np
 
 from orchestrator.report.cells import interval_text, joined, metric_name, p_text
 from orchestrator.report.results import Contest, Winner
 from orchestrator.report.stats.inference import ALPHA, across_folds_p, holm, paired_p
 from orchestrator.wording import plural, score_text
+from trainables.metrics import merit
 
 
 class Pair(NamedTuple):
-    ahead: Winner
+    ahead: Winner  # on the test images that all scored
     behind: Winner
+    gap: float
     p: float
     adjusted_p: float
 
@@ -21,30 +26,58 @@ class Pair(NamedTuple):
 
 
 def compare_pairs(contest: Contest) -> list[Pair]:
-    """All pairs, not only the leader's: the same test images decide who leads."""
-    pairs, metric = list(combinations(contest.ranked, 2)), contest.metric
-    p_values = [paired_p(one.estimate(metric), other.estimate(metric)) for one, other in pairs]
-    return [Pair(*pair, *ps) for pair, *ps in zip(pairs, p_values, holm(p_values), strict=True)]
+    """All pairs, so that the p-values hold for whichever of them catches a reader's eye."""
+    tested = [_compare(contest, *pair) for pair in combinations(contest.ranked, 2)]
+    adjusted = holm([pair.p for pair in tested])
+    return [pair._replace(adjusted_p=p) for pair, p in zip(tested, adjusted, strict=True)]
+
+
+def _compare(contest: Contest, one: Winner, other: Winner) -> Pair:
+    first, second = contest.paired[one], contest.paired[other]
+    lead = merit(contest.metric, first.value - second.value)
+    p = 1.0 if np.isnan(lead) else paired_p(first, second)  # NaN: too few shared images to score
+    return Pair(other, one, -lead, p, p) if lead < 0 else Pair(one, other, abs(lead), p, p)
 
 
 def contest_verdict(contest: Contest, pairs: list[Pair]) -> str:
-    leader, *others = contest.ranked
-    score = f"{_score(leader, contest.metric)} on {plural(contest.images, 'test image')}"
+    """Validation scores choose; the test images then only say how that choice does."""
+    first, *others = contest.ranked
     if not others:
-        return f"{leader.name} reaches {score}. No other sweep here was tested on these images."
-    tied = [pair.behind for pair in pairs if pair.ahead is leader and not pair.differs]
-    if not tied:
-        rivals = others[0].name if len(others) == 1 else f"each of the {len(others)} other models"
-        return (
-            f"{leader.name} wins, with {score}. It is significantly better than {rivals}; "
-            "none is statistically tied with it."
+        reached = _reached(first, contest.metric)
+        return f"{first.name} {reached}. No other sweep here was tested on these images."
+    if not contest.choice.ranked:
+        return f"{contest.choice.sentence} {_differences(pairs)}"
+    sentences = [contest.choice.sentence, f"{first.name} {_reached(first, contest.metric)}."]
+    return " ".join([*sentences, *_against_others(first, pairs)])
+
+
+def _reached(winner: Winner, metric: str) -> str:
+    reached = f"reaches {_score(winner, metric)} on {plural(len(winner.test), 'test image')}"
+    return reached + ("" if winner.baseline.beaten else ", but does not beat its baseline")
+
+
+def _against_others(chosen: Winner, pairs: list[Pair]) -> Iterator[str]:
+    own = [(pair, pair.behind) for pair in pairs if pair.ahead is chosen]
+    own += [(pair, pair.ahead) for pair in pairs if pair.behind is chosen]
+    if beaten := [rival.name for pair, rival in own if pair.differs and rival is pair.behind]:
+        yield f"There it is significantly better than {joined(beaten)}."
+    if tied := [rival for pair, rival in own if not pair.differs]:
+        names = joined([each.name for each in tied])
+        yield f"It is statistically tied with {names}: these images cannot tell them apart."
+        yield _smallest([chosen, *tied])
+    if better := [rival.name for pair, rival in own if pair.differs and rival is pair.ahead]:
+        yield (
+            f"It is significantly worse there than {joined(better)}, so the validation images may "
+            "be unlike the test images. A model chosen for its test score needs a new test set."
         )
-    beaten = [each.name for each in others if each not in tied]
+
+
+def _differences(pairs: list[Pair]) -> str:
+    if not (differing := sum(pair.differs for pair in pairs)):
+        return "On the test images they are statistically tied."
     return (
-        f"{leader.name} ranks first, with {score}, but is statistically tied with "
-        f"{joined([each.name for each in tied])}: these images cannot tell them apart. "
-        + _smallest([leader, *tied])
-        + (f" {leader.name} is significantly better than {joined(beaten)}." if beaten else "")
+        f"The test images tell {differing} of {plural(len(pairs), 'pair')} apart, but a model "
+        "chosen for its test score needs a new test set."
     )
 
 
@@ -77,12 +110,12 @@ def fold_verdict(winner: Winner) -> str:
     if (shared := len(rival.folds)) < 2:
         return f"It is untested whether {both}, which stopped before finishing two folds."
     own = summary.candidates[best.number].folds[:shared]
-    p = across_folds_p(own, rival.folds, folds)
+    validation = winner.validation
+    images = validation.only(winner.source.evidence.sides[validation.rows] < shared)
+    p = across_folds_p(own, rival.folds, folds, images.sample(summary.metric))
     means = [score_text(summary.metric, sum(each) / shared) for each in (own, rival.folds)]
-    why = "the gap is the same on each, so its noise is unknown"
-    if p is not None:
-        why = f"{p_text(p)}, corrected for overlapping training sets"
-    separable = "separable" if p is not None and p < ALPHA else "not separable"
+    why = f"{p_text(p)}, allowing for overlapping training sets and {plural(len(images), 'image')}"
+    separable = "separable" if p < ALPHA else "not separable"
     return (
         f"The winner (#{best.number}) is {separable} from the runner-up "
         f"(#{rival.number}): {metric_name(summary.metric)} {means[0]} against {means[1]} on the "

@@ -60,14 +60,16 @@ def with_baseline(summary: Summary, folder: SweepFolder) -> Summary:
 
 def baseline_warning(summary: Summary, baseline: Baseline) -> str:
     """The words that follow a winner's name, if it has not beaten its baseline."""
-    metric = summary.metric
-    own = score_text(metric, _winners_score(summary, baseline.images))
-    constant, guess = (score_text(metric, each) for each in (baseline.score, baseline.guess))
-    return (
+    metric, score = summary.metric, _winners_score(summary, baseline.images)
+    own, constant, guess = (score_text(metric, s) for s in (score, baseline.score, baseline.guess))
+    text = (
         f"is no better than {baseline.answer}, allowing for noise: {baseline.images} "
         f"{metric_name(metric)} {own} against a baseline of {constant}"
-        + (f", or {guess} by guessing." if guess != constant else ".")
     )
+    text += "." if guess == constant else f", or {guess} by guessing."
+    if own != guess and metrics.merit(metric, score - baseline.guess) > 0:
+        text += " There are too few independent images to tell that lead from luck."
+    return text
 
 
 def _winners_score(summary: Summary, side: str) -> float:

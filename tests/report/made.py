@@ -57,6 +57,15 @@ class Made:
     def tested(self):
         return self.evidence.labels[self.evidence.test_rows], self.evidence.test_probabilities
 
+    def scored_on(self, kept, probabilities=None):
+        """With only these of its test images, and perhaps with other answers."""
+        chances = self.evidence.test_probabilities if probabilities is None else probabilities
+        rows = self.evidence.test_rows[kept]
+        evidence = replace(self.evidence, test_rows=rows, test_probabilities=chances[kept])
+        scores = metrics.score_all(evidence.labels[rows], chances[kept])
+        best = self.summary.best.model_copy(update={"test": scores, "test_images": len(rows)})
+        return replace(self.changed(best=best), evidence=evidence)
+
     def changed(self, **fields):
         return replace(self, summary=self.summary.model_copy(update=fields))
 
@@ -94,9 +103,13 @@ def made(
     candidates=None,
     origin="scratch",
     group_size=1,
+    lead=None,
     **study,
 ):
-    """A finished sweep. Those with equal `data` and `images` are tested on the same images."""
+    """A finished sweep. Those with equal `data` and `images` are tested on the same images.
+
+    `lead` is added to its validation scores, which otherwise follow its `skill`.
+    """
     count, random = len(classes), np.random.default_rng([seed, 1])
     labels = draw_labels(np.random.default_rng(0), 2 * images, count, multilabel)
     sides = np.r_[np.arange(images) % 3, np.full(images, TEST if test else 0)].astype(np.int8)
@@ -116,7 +129,8 @@ def made(
         train_probabilities=draw_probabilities(random, labels[rest], count, skill + 1),
         kernels=np.empty((0, 0, 0, 0), np.float32),
     )
-    candidates = candidates or [candidate(0, {}, [0.8, 0.82, 0.87])]
+    lead = (skill - 2) / 50 if lead is None else lead
+    candidates = candidates or [candidate(0, {}, [0.8 + lead, 0.82 + lead, 0.87 + lead])]
     folds = candidates[0]["folds"]
     best = {
         "number": 0,

@@ -29,6 +29,10 @@ def quick_estimate(metric, labels, probabilities, groups=None):
     return Estimate(metric, value, predictions)
 
 
+def sample_of(metric, labels):
+    return predictions_of(labels, np.eye(labels.max() + 1)[labels]).sample(metric)
+
+
 def at_most_five_percent(alarms):
     """Allowing for the simulation's own noise."""
     return stats.binomtest(sum(alarms), len(alarms), 0.05, "greater").pvalue > 0.01
@@ -72,14 +76,18 @@ def test_jackknife_of_a_mean_is_the_paired_t_test():
     losses = [-np.log(each[np.arange(80), labels].astype(float)) for each in chances]
     one, other = (estimate("loss", labels, each) for each in chances)
     assert paired_p(one, other) == pytest.approx(stats.ttest_rel(*losses).pvalue, rel=1e-3)
-    assert one.interval == pytest.approx(stats.ttest_1samp(losses[0], 0).confidence_interval())
+    low, high = stats.ttest_1samp(losses[0], 0).confidence_interval()
+    unseen = one.mistake_costs.mean() * (1 - 0.025 ** (1 / 80))
+    assert one.interval == pytest.approx((low, high + unseen))
 
 
-def test_a_perfect_f1_claims_no_interval_and_four_answers_prove_nothing():
+def test_a_perfect_f1_is_no_certainty_and_four_answers_prove_nothing():
     labels = np.arange(400) % 2
     perfect = np.eye(2)[labels]
     flawed = np.r_[perfect[:4, ::-1], perfect[4:]]
-    assert estimate("f1", labels, perfect).interval is None
+    assert estimate("f1", labels, perfect).interval == pytest.approx(
+        proportion_confint(400, 400, method="beta")
+    )
     assert paired_p(estimate("f1", labels, perfect), estimate("f1", labels, flawed)) == 0.125
 
 
@@ -176,13 +184,13 @@ def test_a_perfect_score_on_a_few_groups_counts_each_group_once(count):
 
 def test_fold_test_is_the_paired_t_test_with_a_wider_variance():
     one, other = [0.86, 0.88, 0.85, 0.87, 0.89], [0.85, 0.86, 0.85, 0.84, 0.88]
+    many = sample_of("accuracy", np.arange(50_000) % 2)
     for shared in (5, 3):
         plain = stats.ttest_rel(one[:shared], other[:shared])
         t = plain.statistic / np.sqrt(1 + shared / 4)
-        assert across_folds_p(one, other[:shared], 5) == pytest.approx(
+        assert across_folds_p(one, other[:shared], 5, many) == pytest.approx(
             2 * stats.t.sf(t, shared - 1)
         )
-    assert across_folds_p([0.9, 0.8], [0.8, 0.7], 2) is None
 
 
 def test_equal_learners_are_rarely_separable_across_overlapping_folds():
@@ -196,7 +204,8 @@ def test_equal_learners_are_rarely_separable_across_overlapping_folds():
             answers = (x - np.mean(means, 0)) @ (means[1] - means[0]) > 0
             yield (answers == labels)[sides == fold].mean()
 
-    p_values = [across_folds_p([*fold_scores()], [*fold_scores()], 5) or 1 for _ in range(500)]
+    sample = sample_of("accuracy", labels)
+    p_values = [across_folds_p([*fold_scores()], [*fold_scores()], 5, sample) for _ in range(500)]
     assert np.mean(np.array(p_values) < 0.05) <= 0.05
 
 

@@ -19,7 +19,8 @@ def searched(*fold_scores, rate=1e-3):
 
 def test_a_clear_winner():
     report = Read(made("poor", skill=1), made("good", skill=3))
-    assert "good wins, with accuracy" in report.text
+    assert "good is recommended: it wins on validation accuracy, 85.00% against" in report.text
+    assert "significantly better than poor." in report.text
     assert report.column("paired-tests-digits", "Verdict", str) == ["different"]
 
 
@@ -29,7 +30,7 @@ def test_ties_are_named_with_the_smallest_of_them():
         made("small", skill=2, parameters=500),
         made("large", skill=2.05, parameters=9000),
     ).text
-    assert "large ranks first" in text
+    assert "large is recommended" in text
     assert "statistically tied with small:" in text
     assert "The smallest of them is small, with 500 parameters." in text
     assert "significantly better than tiny." in text
@@ -45,9 +46,7 @@ def test_predictions_are_paired_by_image_and_not_by_position():
 
 
 def test_the_lowest_loss_ranks_first():
-    sweeps = [
-        made(name, skill=skill).changed(metric="loss") for name, skill in (("a", 1), ("b", 3))
-    ]
+    sweeps = [made(name, lead=lead).changed(metric="loss") for name, lead in (("a", 0.1), ("b", 0))]
     assert Read(*sweeps).column("comparison-digits", "Sweep", str) == ["b", "a"]
 
 
@@ -56,7 +55,7 @@ def test_the_lowest_loss_ranks_first():
     [
         ([0.6, 0.61, 0.66], "(#0) is separable from the runner-up (#1)"),
         ([0.81, 0.8, 0.86], "(#0) is not separable from the runner-up (#1)"),
-        ([0.7, 0.72], "the gap is the same on each"),
+        ([0.79, 0.81, 0.86], "(#0) is not separable from the runner-up (#1)"),
         ([0.7], "untested"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The winners side by side: one ranking and one verdict per test set."""
+"""The winners side by side: one table and one verdict per test set."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,41 +14,54 @@ from orchestrator.wording import duration, plural
 
 def section(results: Results) -> Section:
     parts = [Section(contest.name, list(_blocks(contest))) for contest in results.contests]
-    apart = Text("Each test set has its own ranking: scores on different images do not compare.")
+    apart = Text("Each test set has its own table: scores on different images do not compare.")
     return Section("Comparison", [apart] if len(parts) > 1 else [], parts)
 
 
 def _blocks(contest: Contest) -> Iterator[Block]:
-    pairs, metric, ranked = compare_pairs(contest), contest.metric, contest.ranked
+    pairs, ranked = compare_pairs(contest), contest.ranked
     yield Text(contest_verdict(contest, pairs), "verdict", main=True)
     yield Table.of(
         f"comparison-{contest.name}",
-        f"{contest.name}: {plural(contest.images, 'test image')}, by {cells.metric_name(metric)}",
-        [_record(winner, metric) | published.columns(winner) for winner in ranked],
+        f"{contest.name}: scores on {_test_images(contest)}",
+        [_record(winner, contest) | published.columns(winner) for winner in ranked],
         [*_notes(contest), *published.notes(ranked)],
         main=True,
     )
     if pairs:
         yield _paired_tests(contest, pairs)
+    yield from _size(contest)
+
+
+def _test_images(contest: Contest) -> str:
+    most = plural(max(len(winner.test) for winner in contest.entrants), "test image")
+    return f"up to {most}" if contest.uneven else most
+
+
+def _size(contest: Contest) -> Iterator[Figure]:
+    """A Pareto front is there to choose from, so it is drawn from validation scores."""
+    ranked = contest.choice.ranked
     if len(set(sizes := [winner.best.parameters for winner in ranked])) > 1:
-        scores, names = [each.estimate(metric).value for each in ranked], [w.name for w in ranked]
+        scores, names = [each.best.mean for each in ranked], [each.name for each in ranked]
         yield Figure(
             f"size-{contest.name}",
-            "Test score against size. The line is the Pareto front: nothing smaller scores better.",
-            partial(score_against_size, metric, sizes, scores, names=names),
+            "Validation score against size. The line is the Pareto front: nothing smaller scores "
+            "better.",
+            partial(score_against_size, ranked[0].summary.metric, sizes, scores, names=names),
         )
 
 
-def _record(winner: Winner, ranking: str) -> dict[str, Entry]:
+def _record(winner: Winner, contest: Contest) -> dict[str, Entry]:
     best, scores = winner.best, winner.best.test or {}
     record: dict[str, Entry] = {"Sweep": winner.name, "Model": winner.model}
     record["Weights"] = winner.weights
-    for metric in dict.fromkeys((ranking, "accuracy", "f1", "top5")):
+    for metric in dict.fromkeys((contest.metric, "accuracy", "f1", "top5")):
         if metric in scores:
             interval = winner.estimate(metric).interval
             record[cells.metric_title(metric)] = cells.score(metric, scores[metric], interval)
     return record | {
         "Error rate": cells.share(1 - scores["accuracy"]),
+        "Test images": cells.count(len(winner.test)) if contest.uneven else None,
         "Training time": Cell(
             duration(best.training_seconds) + "†" * best.shared_device,
             {"(s)": best.training_seconds, "on a shared device": best.shared_device},
@@ -73,6 +86,11 @@ def _notes(contest: Contest) -> Iterator[str]:
             f"Those of {cells.joined(names)} allow for the groups. A mean over classes has none "
             "if a class is in just one group."
         )
+    if len(winners) > 1:
+        order = "in order of validation score" if contest.choice.ranked else "not ranked"
+        yield f"The rows are {order}."
+    if contest.uneven:
+        yield "Some sweeps left test images out, so only the paired tests compare like with like."
     devices = {winner.best.device for winner in winners}
     where = cells.joined([f"{winner.best.device} for {winner.name}" for winner in winners])
     yield (
@@ -91,9 +109,7 @@ def _paired_tests(contest: Contest, pairs: list[Pair]) -> Table:
         {
             "Ahead": pair.ahead.name,
             "Behind": pair.behind.name,
-            f"Gap in {cells.metric_name(metric)}": cells.score(
-                metric, abs(pair.ahead.estimate(metric).value - pair.behind.estimate(metric).value)
-            ),
+            f"Gap in {cells.metric_name(metric)}": cells.score(metric, pair.gap),
             "p": cells.p_value(pair.p),
             "Adjusted p": cells.p_value(pair.adjusted_p),
             "Verdict": "different" if pair.differs else "tied",
@@ -106,6 +122,6 @@ def _paired_tests(contest: Contest, pairs: list[Pair]) -> Table:
         f"{plural(len(pairs), 'comparison')}. It compares these trained models; another training "
         "seed would give other ones. Tied does not mean proven equal."
     )
-    return Table.of(
-        f"paired-tests-{contest.name}", f"{contest.name}: paired tests", records, [note]
-    )
+    shared = plural(len(contest.shared_ids), "test image")
+    caption = f"{contest.name}: paired tests on the {shared} that all scored"
+    return Table.of(f"paired-tests-{contest.name}", caption, records, [note])

@@ -7,8 +7,8 @@ from orchestrator.report.document import Block, Entry, Figure, Section, Table, T
 from orchestrator.report.figures import confidence as figures
 from orchestrator.report.predictions import Predictions
 from orchestrator.report.results import Results, Winner
-from orchestrator.report.stats.groups import least_worth
 from orchestrator.report.stats.threshold import RISK, choose_threshold, images_needed
+from orchestrator.search.sample_size import least_worth
 from orchestrator.wording import plural
 
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -90,7 +90,8 @@ def _record(predictions: Predictions, threshold: float, chosen: bool) -> dict[st
 
 def _calibration(winner: Winner) -> Figure:
     held_out = winner.held_out
-    bars = not held_out.grouped  # they would take the images for independent
+    # Bars would take a group's images, or an image's answers, for independent.
+    bars = not (held_out.grouped or held_out.multilabel)
     caption = (
         f"Calibration on the {winner.held_out_name} images{', with 95% intervals' * bars}. The "
         f"expected calibration error is {held_out.reliability.error:.2%}."

@@ -9,6 +9,7 @@ from orchestrator.report.document import Block, Entry, Figure, Section, Table, T
 from orchestrator.report.figures import canvas
 from orchestrator.report.figures.pictures import Tile, in_rows, sheet
 from orchestrator.report.results import Results, Winner, gathered, told_apart
+from orchestrator.wording import plural
 from trainables.data.splits import TEST, TRAIN_ONLY
 from trainables.evidence import Evidence, Pictures
 
@@ -33,6 +34,9 @@ def _blocks(name: str, winners: list[Winner]) -> Iterator[Block]:
     part = "" if summary.data.complete else " These images are only a part of the data set."
     yield Text(f"Used by {cells.joined([winner.name for winner in winners])}.{part}")
     yield from (Text(note, "warning") for note in summary.data.notes)
+    for winner in winners:
+        if left_out := int((evidence.sides == TEST).sum()) - len(winner.test):
+            yield Text(f"{winner.name} leaves {plural(left_out, 'test image')} out of its score.")
     yield _counts(name, evidence, summary.classes, summary.study.data.folds)
     for winner in winners:
         if (pictures := winner.source.pictures) is not None:

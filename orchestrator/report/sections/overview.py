@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from orchestrator.report import cells
 from orchestrator.report.document import Entry, Section, Table, Text
 from orchestrator.report.results import ReportedSweep, Results, Winner
+from orchestrator.search.baseline import baseline_warning
 from orchestrator.wording import plural
 
 _ERROR_LENGTH = 300
@@ -50,6 +51,9 @@ def warnings(results: Results) -> Iterator[Text]:
         if problem := _problem(sweep):
             yield Text(problem, "warning", main=True)
     for winner in results.winners:
+        if not winner.baseline.beaten:
+            text = f"{winner.name} {baseline_warning(winner.summary, winner.baseline)}"
+            yield Text(text, "warning", main=True)
         if (looks := winner.best.looks) > 1:
             text = (
                 f"{winner.name} has read its test set {looks} times, as extending it changed the "

@@ -1,13 +1,16 @@
 """The validation scores that chose each winner, beside its test score."""
 
+from collections.abc import Iterator
+
 from orchestrator.report import cells
-from orchestrator.report.document import Entry, Section, Table
-from orchestrator.report.results import Results, Winner
+from orchestrator.report.document import Entry, Section, Table, Text
+from orchestrator.report.results import Choice, Results, Winner, gathered
 from orchestrator.report.sections import published
 
 _NOTE = (
     "The validation mean chose the winner, so it is optimistic; the test images had no part in the "
-    "choice. The spread is the standard deviation over folds. The rows are not ranked."
+    "choice. The spread is the standard deviation over folds. The baseline is the score of a "
+    "constant answer, on the test images if there are any. The rows are not ranked."
 )
 
 
@@ -18,7 +21,16 @@ def section(results: Results) -> Section:
     records = [_record(winner, folds) for winner in winners]
     notes = [_NOTE, *published.notes([winner for winner in winners if not winner.best.test])]
     table = Table.of("cross-validation", "Each winner's folds", records, notes, main=True)
-    return Section("Cross-validation", [table])
+    return Section("Cross-validation", [*_choices(winners), table])
+
+
+def _choices(winners: list[Winner]) -> Iterator[Text]:
+    """For sweeps without a test set. The others have theirs in the comparison."""
+    untested = [winner for winner in winners if not winner.best.test]
+    for group in gathered(untested, lambda winner: winner.summary.data.name):
+        if len(group) > 1:
+            text = f"{group[0].summary.data.name}, without a test set: {Choice(group).sentence}"
+            yield Text(text, "verdict", main=True)
 
 
 def _record(winner: Winner, folds: int) -> dict[str, Entry]:
@@ -33,6 +45,7 @@ def _record(winner: Winner, folds: int) -> dict[str, Entry]:
         "Mean (chose the winner)": cells.score(metric, best.mean),
         "Spread": cells.score(metric, best.std) if len(scores) > 1 else None,
         "Test": cells.score(metric, (best.test or {}).get(metric)),
+        "Baseline": cells.score(metric, winner.baseline.score),
         # With a test set, they are in the comparison.
         **({} if best.test else published.columns(winner)),
     }

@@ -23,12 +23,6 @@ def standard_error(left_out: np.ndarray, groups: np.ndarray) -> float:
     return float(np.sqrt((len(sizes) - 1) * np.mean(shifts**2)))
 
 
-def least_worth(groups: np.ndarray) -> float:
-    """How many independent images these are worth if each group is all right or all wrong."""
-    sizes = np.unique(groups, return_counts=True)[1]
-    return float(len(groups) ** 2 / np.square(sizes).sum())
-
-
 def fewest_of_a_class(truth: np.ndarray, groups: np.ndarray) -> int:
     """The number of groups that show the rarest of the classes in (N, K) `truth`."""
     return min((count_groups(groups[has]) for has in (truth == 1).T if has.any()), default=0)

@@ -1,4 +1,8 @@
-"""How far a score may be off, and whether two scores differ by more than chance."""
+"""How far a score may be off, and whether two scores differ by more than chance.
+
+The spread that a sample shows can be far too small: a perfect score shows none, and neither do two
+images of a rare class that are both right. So each method also has a floor, from the sample's size.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +15,14 @@ from orchestrator.report.predictions import Predictions
 from orchestrator.report.stats.groups import (
     count_groups,
     fewest_of_a_class,
-    least_worth,
     standard_error,
 )
-from orchestrator.report.stats.jackknife import leave_one_out
+from orchestrator.report.stats.jackknife import class_scores, leave_one_out
+from orchestrator.search.sample_size import MEANS_OVER_IMAGES, Sample
+from trainables.metrics import losses
 
 ALPHA = 0.05
 _FROM_PROBABILITIES = ("auc", "average_precision", "loss")
-_MEANS_OVER_IMAGES = ("accuracy", "top5", "loss")
 _NO_SPREAD = 1e-12
 
 
@@ -52,24 +56,36 @@ class Estimate:
         return self.hits is not None and not self.predictions.grouped
 
     @cached_property
+    def sample(self) -> Sample:
+        return self.predictions.sample(self.metric)
+
+    @cached_property
+    def terms(self) -> np.ndarray:
+        """Each class's score if this is their mean, or else just the score."""
+        by_class = self.sample.by_class
+        return class_scores(self.metric, self.predictions) if by_class else np.array([self.value])
+
+    @cached_property
+    def mistake_costs(self) -> np.ndarray:
+        """(N,): each image's loss if the model's answer had been wrong, at the least."""
+        chances, multilabel = self.predictions.probabilities, self.predictions.multilabel
+        if multilabel:
+            return losses(np.minimum(chances, 1 - chances)).mean(1)
+        return losses(np.partition(chances, -2, axis=1)[:, -2])
+
+    @cached_property
     def interval(self) -> tuple[float, float] | None:
-        """None where the images show no spread to go by, as with a perfect F1."""
-        groups, value = self.predictions.groups, self.value
+        """None where there are too few groups to show any spread."""
+        images = len(self.predictions)
         if self.exact:
-            return share_interval(round(value * len(groups)), len(groups))
+            return share_interval(round(self.value * images), images)
         error, freedom = _noise(self.metric, self.left_out, self.predictions)
         reach = float(stats.t.isf(ALPHA / 2, freedom)) * error
-        if self.hits is not None:
-            return _grouped_share_interval(value, reach, groups)
-        if not error > _NO_SPREAD:
+        if np.isnan(reach) and self.hits is None:
             return None
         if self.metric == "loss":
-            return max(value - reach, 0), value + reach
-        if not 0 < value < 1:
-            return None
-        # On the logit scale, since a score near either end has a lopsided error.
-        ends = special.logit(value) + np.array([-reach, reach]) / (value * (1 - value))
-        return float(special.expit(ends[0])), float(special.expit(ends[1]))
+            return _loss_interval(self.value, reach, self.mistake_costs.mean(), self.sample)
+        return _score_interval(self.value, reach, self.sample)
 
     @property
     def test_name(self) -> str:
@@ -86,7 +102,7 @@ def _noise(metric: str, left_out: np.ndarray, predictions: Predictions) -> tuple
     """The standard error and its degrees of freedom."""
     groups = predictions.groups
     error = standard_error(left_out, groups)
-    if metric in _MEANS_OVER_IMAGES or not predictions.grouped:
+    if metric in MEANS_OVER_IMAGES or not predictions.grouped:
         return error, count_groups(groups) - 1
     # A mean over classes is as unsure as the class with the fewest groups, whose own mean has
     # taken up one group's worth of their spread.
@@ -94,20 +110,31 @@ def _noise(metric: str, left_out: np.ndarray, predictions: Predictions) -> tuple
     return (error * np.sqrt(fewest / (fewest - 1)) if fewest > 1 else np.nan), fewest - 1
 
 
-def _grouped_share_interval(share: float, reach: float, groups: np.ndarray) -> tuple[float, float]:
+def _seen_share(sample: Sample) -> float:
+    """The kinds of image that the sample shows make up at least this share of all images."""
+    return (ALPHA / 2) ** (1 / sample.cautious_size)
+
+
+def _score_interval(score: float, reach: float, sample: Sample) -> tuple[float, float]:
     """Korn and Graubard's: Clopper-Pearson, on as many independent images as would be as noisy.
 
-    Groups that look alike say nothing of a rarer kind that the sample may have missed, so the
-    interval also leaves room for those to be all wrong, or all right.
+    Those are never more than the sample's size. Images that look alike say nothing of a rarer kind
+    that it may have missed, so the interval leaves room for those to be all wrong, or all right.
     """
-    worth = least_worth(groups)
-    seen = (ALPHA / 2) ** (1 / worth)
-    if reach > _NO_SPREAD:
-        worth = min(share * (1 - share) * (stats.norm.isf(ALPHA / 2) / reach) ** 2, len(groups))
-    hits, misses = share * worth, (1 - share) * worth
-    low = special.betaincinv(hits, misses + 1, ALPHA / 2) if hits else 0
-    high = special.betaincinv(hits + 1, misses, 1 - ALPHA / 2) if misses else 1
-    return float(min(low, share * seen)), float(max(high, 1 - (1 - share) * seen))
+    size, seen = sample.cautious_size, _seen_share(sample)
+    if reach > _NO_SPREAD and 0 < score < 1:
+        size = min(score * (1 - score) * (stats.norm.isf(ALPHA / 2) / reach) ** 2, sample.size())
+    hits, misses = score * size, (1 - score) * size
+    low = special.betaincinv(hits, misses + 1, ALPHA / 2) if hits > 0 else 0
+    high = special.betaincinv(hits + 1, misses, 1 - ALPHA / 2) if misses > 0 else 1
+    return float(min(low, score * seen)), float(max(high, 1 - (1 - score) * seen))
+
+
+def _loss_interval(loss: float, reach: float, cost: float, sample: Sample) -> tuple[float, float]:
+    """The t interval, with room for a missed kind of image that has no loss, or a mistake's."""
+    seen = _seen_share(sample)
+    low, high = min(loss - reach, loss * seen), loss + reach + cost * (1 - seen)
+    return float(max(low, 0)), float(high)
 
 
 def paired_p(one: Estimate, other: Estimate) -> float:
@@ -120,24 +147,50 @@ def paired_p(one: Estimate, other: Estimate) -> float:
             wins, count = int(one.hits[differing].sum()), int(differing.sum())
             return float(stats.binomtest(wins, count).pvalue) if count else 1.0
     shared = min(one.predictions, other.predictions, key=lambda each: count_groups(each.groups))
-    p = _two_sided(
-        one.value - other.value, *_noise(one.metric, one.left_out - other.left_out, shared)
-    )
+    error, freedom = _noise(one.metric, one.left_out - other.left_out, shared)
+    p = _two_sided(one.value - other.value, np.maximum(error, _least_error(one, other)), freedom)
     if one.metric in _FROM_PROBABILITIES:
         return p
     # The t distribution is too bold when few answers differ: no exact test could go below this.
     return max(p, min(2.0 ** (1 - count_groups(shared.groups[differing])), 1.0))
 
 
-def across_folds_p(one: Sequence[float], other: Sequence[float], folds: int) -> float | None:
+def _least_error(one: Estimate, other: Estimate) -> float:
+    """McNemar's standard error, if as few images differed as it takes to make each class's gap.
+
+    A gap g on n images takes g × n of them, and between equal models each could go either way.
+    """
+    sizes = np.minimum(one.sample.class_sizes(), other.sample.class_sizes())
+    gaps, sizes = np.abs(one.terms - other.terms)[sizes > 0], sizes[sizes > 0]
+    swing = 1.0  # how far one image's score can differ between the two
+    if one.metric == "loss":
+        swing = max(np.abs(one.mistake_costs - other.mistake_costs).mean(), gaps.max())
+    return float(np.sqrt((swing * gaps / sizes).sum()) / max(len(sizes), 1))
+
+
+def across_folds_p(
+    one: Sequence[float], other: Sequence[float], folds: int, sample: Sample
+) -> float:
     """Nadeau and Bengio's corrected t-test, on the two or more of `folds` that both finished.
 
     Folds share training images, so the variance gains the ratio of validation to training images.
-    None if the gap is the same on every fold, which leaves no noise to judge it by.
+    A few folds can agree by chance, so the gap must also exceed the noise that `sample`, their
+    images, implies for two models that err independently.
     """
-    gaps = np.array([a - b for a, b in zip(one, other, strict=False)])
+    scores = np.array([*zip(one, other, strict=False)])  # (folds that both finished, 2)
+    gaps = scores[:, 0] - scores[:, 1]
     error = np.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + 1 / (folds - 1)))
-    return _two_sided(gaps.mean(), error, len(gaps) - 1) if error > _NO_SPREAD else None
+    least = np.sqrt(sum(_implied_variance(mean, sample) for mean in scores.mean(0)))
+    by_folds = _two_sided(gaps.mean(), error, len(gaps) - 1) if error > _NO_SPREAD else 0.0
+    return max(by_folds, float(2 * stats.norm.sf(abs(gaps.mean()) / least)))
+
+
+def _implied_variance(score: float, sample: Sample) -> float:
+    size = sample.cautious_size
+    if sample.metric == "loss":  # mostly a sum of rare mistakes, whose variance is like its mean
+        return (score + 2 / size) / size
+    share = (score * size + 2) / (size + 4)  # Agresti and Coull: 50 of 50 is no certainty
+    return share * (1 - share) / size
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -24,6 +24,16 @@ def leave_one_out(metric: str, predictions: Predictions) -> np.ndarray:
     return ratio(total, defined)
 
 
+def class_scores(metric: str, predictions: Predictions) -> np.ndarray:
+    """(K,): the mean of each class's left-out scores, which is about its score; 0 without one."""
+    return np.array(
+        [
+            np.nansum(scores) / max(np.isfinite(scores).sum(), 1)
+            for scores in _by_class(metric, predictions)
+        ]
+    )
+
+
 def _by_class(metric: str, predictions: Predictions) -> Iterator[np.ndarray]:
     """NaN where the class does not count towards the mean."""
     for number, truth in enumerate(predictions.truth.T):
