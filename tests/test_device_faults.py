@@ -1,6 +1,8 @@
 """Whom a failure is blamed on, and batches that cannot fit."""
 
+import gc
 import json
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -17,13 +19,15 @@ from trainables.devices.builds import Build
 from trainables.devices.check import Breakdown
 from trainables.devices.nvidia import describe_gpu
 from trainables.failures import failure_of
-from trainables.jobs import Failure, Recorder
+from trainables.jobs import Failure, Probe, Recorder
 from trainables.models.catalogue import parse_options
 from trainables.models.classifier import build_classifier
 from trainables.perform import perform
 from trainables.training.device import Device, pick_device
 from trainables.training.footprint import estimate_footprint
+from trainables.training.loop import NetworkLearner
 from trainables.training.recipe import Recipe
+from trainables.training.step import Step
 
 BUSY = "CUDA error: CUDA-capable device(s) is/are busy or unavailable"
 CPU = Device(torch.device("cpu"), torch.float32, "CPU")
@@ -40,6 +44,7 @@ without_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="this machin
         ("CUDA error: unspecified launch failure", "lost"),
         ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", "out of memory"),
         ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`", "out of memory"),
+        ("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED_CUDART", "lost"),
         ("CUDA error: device-side assert triggered", "failed"),
         ("mat1 and mat2 shapes cannot be multiplied", "failed"),
     ],
@@ -62,13 +67,53 @@ def test_memory_that_another_program_holds_is_no_candidates_fault(
 
 
 @pytest.mark.parametrize(
-    ("retest", "kind"),
-    [(fake_driver.GOOD, "lost"), (Breakdown("no", Build("2.14", "13.0", ["sm_90"])), "bad GPU")],
+    ("error", "blamed"), [(None, False), ("out of memory", False), ("illegal instruction", True)]
 )
-def test_after_a_crash_the_reference_model_decides_about_the_gpu(monkeypatch, retest, kind):
+def test_after_crashes_the_reference_model_decides_about_the_gpu(monkeypatch, error, blamed):
     fake_driver.install(monkeypatch.setattr, [{}])
+    retest = Breakdown(error, Build("2.14", "13.0", ["sm_90"])) if error else fake_driver.GOOD
     monkeypatch.setattr("trainables.devices.check.measure", lambda counts, environment: retest)
-    assert SlotGpu(describe_gpu("0")).second_look(Failure("lost", "it crashed")).kind == kind
+    assert (SlotGpu(describe_gpu("0")).fault() is not None) == blamed
+
+
+@pytest.mark.parametrize(("neighbours", "kind"), [(1, "bad GPU"), (4, "out of memory")])
+def test_a_gpu_that_neighbours_have_filled_is_not_retired(monkeypatch, neighbours, kind):
+    def full():
+        raise RuntimeError("CUDA error: out of memory")
+
+    monkeypatch.setattr("trainables.perform.pick_device", full)
+    link = Recorder()
+    link.neighbours = neighbours
+    assert perform(trial(), link, 1).kind == kind
+
+
+def test_training_goes_on_after_a_step_that_was_cut_short_in_fp16(monkeypatch):
+    monkeypatch.setattr(
+        "trainables.learner.pick_device", lambda: replace(CPU, precision=torch.half)
+    )
+    learner = NetworkLearner(trial(32, epochs=1), Recorder())
+    with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
+        broken.setattr("trainables.training.muon.Stack.descend", lambda *details: 1 / 0)
+        learner.fit()
+    learner.optimizers.abandon_step()
+    assert learner.fit().done
+
+
+def test_a_trials_step_is_freed_before_the_next_begins(monkeypatch):
+    """A graph that was freed later would take the stream's workspace from the one in use."""
+    steps, build = weakref.WeakSet(), Step.__init__
+    monkeypatch.setattr(
+        Step, "__init__", lambda self, *parts: steps.add(self) or build(self, *parts)
+    )
+    perform(trial(epochs=1), Recorder(), 1)  # imports, whose frames linger
+    gc.collect()
+    gc.disable()
+    try:
+        for job in (trial(epochs=1), Probe((trial(),)), trial(optimizer="sgd", lr=1e30)):
+            perform(job, Recorder(), 1)
+            assert not steps
+    finally:
+        gc.enable()
 
 
 @without_cuda
@@ -121,7 +166,7 @@ def test_a_batch_that_cannot_fit_is_refused_before_it_is_allocated(cli, jobs, mo
 
 def test_the_remedy_is_a_batch_that_fits():
     options, shape = parse_options({"name": "improvednet"}), Shape(3, 10, (512, 512))
-    footprint = estimate_footprint(options, Recipe(), shape, {}, CPU)
+    footprint = estimate_footprint(options, Recipe(), shape, CPU)
     with pytest.raises(MemoryError, match=r"a batch of 128 needs.*Set train.batch_size to 8,"):
         footprint.require(128, 24 * 2**30)
     footprint.require(8, 24 * 2**30)
@@ -134,7 +179,7 @@ def test_the_estimate_is_a_close_lower_bound_on_what_a_real_pass_keeps(name):
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as allocations:
         logits = model(torch.zeros(4, 160, 160, 3))
     kept = sum(event.self_cpu_memory_usage for event in allocations.events()) / len(logits)
-    assert 0.7 < estimate_footprint(options, Recipe(), shape, {}, CPU).per_image / kept < 1.001
+    assert 0.7 < estimate_footprint(options, Recipe(), shape, CPU).per_image / kept < 1.001
 
 
 def test_a_trial_too_large_for_its_share_says_so_and_fits_alone(monkeypatch):

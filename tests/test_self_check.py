@@ -155,6 +155,33 @@ def test_an_exclusive_or_a_small_gpu_gets_one_trial_at_a_time(computer, card):
     assert slots(computer([card]).plan()) == "1 slot(s), 1 to a GPU"
 
 
+def test_more_slots_than_an_exclusive_gpu_admits_are_refused(computer):
+    with pytest.raises(InputError, match="exclusive-process mode"):
+        computer([{"mode": pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS}]).plan(slots=2)
+
+
+def test_a_gpu_with_room_for_one_trial_is_used(computer, monkeypatch):
+    here, full = computer([{"load": 99}]), Breakdown("CUDA error: out of memory", CUDA_13)
+    alone = replace(GOOD, rates={1: 1})
+    monkeypatch.setattr(check, "measure", lambda counts, where: alone if counts == [1] else full)
+    assert slots(here.plan()) == "1 slot(s), 1 to a GPU"
+
+
+def test_a_card_whose_driver_is_not_loaded_stops_the_run(computer, monkeypatch, tmp_path):
+    def not_loaded():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+
+    here = computer([])
+    monkeypatch.setattr(pynvml, "nvmlInit", not_loaded)
+    monkeypatch.setattr("trainables.devices.nvidia._PCI_DEVICES", tmp_path / "pci")
+    assert not here.plan().gpus
+    (card := tmp_path / "pci" / "0000:01:00.0").mkdir(parents=True)
+    (card / "vendor").write_text("0x10de\n")
+    (card / "class").write_text("0x030200\n")
+    with pytest.raises(InputError, match=r"driver does not answer.*--gpus 0"):
+        here.plan()
+
+
 def test_one_core_feeds_every_gpu_and_the_run_says_what_would_be_faster(computer):
     here = computer([{}] * 4, cores=1)
     assert slots(here.plan()) == "4 slot(s), 1 to a GPU on 4 GPUs"

@@ -8,12 +8,10 @@ import traceback
 import torch
 
 from trainables import cache
-from trainables.errors import first_line
+from trainables.devices.messages import first_line, says_out_of_memory
 from trainables.jobs import Failure
 from trainables.learner import DivergedError
 
-# As torch, cuBLAS, cuDNN 8, cuDNN 9 and the CPU's allocator say it.
-_NO_MEMORY = re.compile("out of memory|ALLOC_FAILED|ALLOCATION_FAILED|can't allocate memory")
 # From the CUDA runtime's messages: those that no choice of hyperparameters can cause.
 _BAD_GPU = re.compile(
     "busy or unavailable|uncorrectable (ECC|NVLink) error|no kernel image is available"
@@ -22,7 +20,7 @@ _BAD_GPU = re.compile(
 # Either a faulty kernel or a faulty GPU, so the trial gets more tries, each in a new process.
 _CRASHED = re.compile(
     "illegal (memory access|instruction)|unspecified launch failure|misaligned address"
-    "|launch timed out|hardware stack error"
+    "|launch timed out|hardware stack error|STATUS_EXECUTION_FAILED|STATUS_INTERNAL_ERROR"
 )
 
 
@@ -34,13 +32,13 @@ def failure_of(error: BaseException, neighbours: int) -> Failure:
     reason, trace = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
     if _BAD_GPU.search(reason):
         return Failure("bad GPU", f"{first_line(error)}.", trace)
-    if _CRASHED.search(reason):
-        return Failure("lost", first_line(error), trace)
-    if isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(reason):
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or says_out_of_memory(reason):
         # A MemoryError is about the host's memory, or about more than the whole GPU has.
         if neighbours == 1 and not isinstance(error, MemoryError) and (taken := _taken()):
             return Failure("bad GPU", f"other programs hold {taken:.0%} of its memory.", trace)
         return Failure("out of memory", f"out of memory: {error}", trace)
+    if _CRASHED.search(reason):
+        return Failure("lost", first_line(error), trace)
     return Failure("failed", reason, trace)
 
 

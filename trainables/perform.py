@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 import torch
 
 from trainables.conclusion import conclude
-from trainables.errors import first_line
+from trainables.devices.messages import first_line, says_out_of_memory
 from trainables.failures import failure_of
 from trainables.jobs import (
     Conclusion,
@@ -56,6 +56,8 @@ def _attempt(job: Job, link: Link) -> Ending:
     try:
         device = pick_device()
     except Exception as error:
+        if link.neighbours > 1 and says_out_of_memory(str(error)):  # which they may have filled
+            return failure_of(error, link.neighbours)
         return Failure("bad GPU", f"CUDA cannot start on it ({first_line(error)}).")
     link.send(Notice(f"Device: {device.describe()}."))
     try:

@@ -133,4 +133,10 @@ def plan_machine(request: Request, demand: int, gpus: dict[Gpu, Check]) -> Machi
         cores, request = request.slots or _APPLE_SLOTS, replace(request, gpus=None)
     node = Node(cores, len(gpus), max(memory - _DRIVER_BYTES, 0))
     trials = min((check.trials for check in gpus.values()), default=MOST_TRIALS)
-    return Machine(node, lay_out([node], request, demand, trials), gpus, on_cpu)
+    layout = lay_out([node], request, demand, trials)
+    if layout.per_gpu > 1 and any(gpu.exclusive for gpu in gpus):
+        raise InputError(
+            f"--slots asks for {layout.per_gpu} trials to a GPU, but one that is in "
+            "exclusive-process mode admits only one."
+        )
+    return Machine(node, layout, gpus, on_cpu)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trainables.devices.check import Check, check_gpu, retest
 from trainables.devices.nvidia import Gpu, describe_gpu, gpu_ids
 from trainables.errors import GpuError
-from trainables.jobs import Ending, Failure
+from trainables.jobs import Failure
 
 
 @dataclass(frozen=True)
@@ -17,14 +17,14 @@ class SlotGpu:
     check: Check | None = None
     problem: str | None = None  # why it cannot train
 
-    def second_look(self, ending: Ending) -> Ending:
-        """A crashed kernel is the GPU's fault if the reference model crashes there too."""
-        if self.gpu is not None and isinstance(ending, Failure) and ending.kind == "lost":
-            try:
+    def fault(self) -> Failure | None:
+        """After a crash or a hang, which is the GPU's fault if the reference model fails too."""
+        try:
+            if self.gpu is not None:
                 retest(self.gpu)
-            except GpuError as error:
-                return Failure("bad GPU", str(error), ending.traceback)
-        return ending
+        except GpuError as error:
+            return Failure("bad GPU", str(error))
+        return None
 
 
 def claim_gpu() -> SlotGpu:

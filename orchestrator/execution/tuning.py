@@ -239,8 +239,7 @@ class _Switchboard(tune.Callback):
             seat.working, seat.limit = True, self.hang_seconds * 4**assignment.retries
             self.begun, threads = True, cluster.threads(assignment.last)
             # Calls to an actor keep their order, so this arrives before Tune's next step.
-            job, neighbours = assignment.job, assignment.neighbours
-            seat.worker.begin.remote(job, threads, neighbours, cluster.depot())
+            seat.worker.begin.remote(assignment, threads, cluster.depot())
 
 
 def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> Cluster | None:

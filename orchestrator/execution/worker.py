@@ -20,12 +20,14 @@ from ray import tune
 from ray.actor import ActorHandle
 
 from orchestrator.collector import import_for_good
+from orchestrator.execution.contract import Assignment
 from orchestrator.execution.depot import fetch
 from orchestrator.execution.slot_gpu import SlotGpu, claim_gpu
 from trainables.jobs import Ending, Failure, Job, Message, cache_entries
 
 _REPORT_SECONDS = 0.5
 _STANDBY_SECONDS = 0.05
+_SUSPECT_AFTER = 2  # losses of a job, after which its GPU is tested before each further try
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,10 @@ class SlotWorker(tune.Trainable):
         """Nothing is written there, and Tune would leave a folder for each trial on the node."""
         self._logdir: Any = tempfile.gettempdir()
 
-    def begin(self, job: Job, threads: int, neighbours: int, depot: ActorHandle | None) -> None:
+    def begin(self, assignment: Assignment, threads: int, depot: ActorHandle | None) -> None:
         check = self.gpu.result().check
-        self.line = Line(neighbours, graphs=check is not None and check.graphs)
-        self.thread.submit(self._work, job, threads, self.line, depot)
+        self.line = Line(assignment.neighbours, graphs=check is not None and check.graphs)
+        self.thread.submit(self._work, assignment, threads, self.line, depot)
 
     def call_off(self) -> None:
         if self.line is not None:
@@ -116,13 +118,16 @@ class SlotWorker(tune.Trainable):
         parcel = Parcel(self.device, self.place, self.gpu.result(), *progress)
         return {"parcel": parcel, "done": parcel.ending is not None}
 
-    def _work(self, job: Job, threads: int, line: Line, depot: ActorHandle | None) -> None:
+    def _work(
+        self, assignment: Assignment, threads: int, line: Line, depot: ActorHandle | None
+    ) -> None:
         ending: Ending
         try:
             from trainables.perform import perform
 
-            gpu = self.gpu.result()
-            ending = _stock(job, line, depot) or gpu.second_look(perform(job, line, threads))
+            job, gpu = assignment.job, self.gpu.result()
+            fault = gpu.fault() if assignment.retries >= _SUSPECT_AFTER else None
+            ending = fault or _stock(job, line, depot) or perform(job, line, threads)
         except CalledOff:
             ending = Failure("called off", "no longer needed")
         except BaseException as error:

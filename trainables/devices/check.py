@@ -17,6 +17,7 @@ from pydantic import ConfigDict, TypeAdapter
 from trainables import cache
 from trainables.devices.builds import Build, mismatch
 from trainables.devices.host import usable_cores, usable_memory
+from trainables.devices.messages import says_out_of_memory
 from trainables.devices.nvidia import DEVICE_ORDER, Gpu
 from trainables.errors import GpuError
 from trainables.training.allocator import ALLOCATOR_ENVIRONMENT
@@ -24,7 +25,7 @@ from trainables.training.allocator import ALLOCATOR_ENVIRONMENT
 MOST_TRIALS = 4  # on one GPU, unless the user asks for more
 GPU_SLOT_HOST_BYTES = 2 * 2**30  # CUDA's libraries take most of it
 _GPU_BYTES_PER_TRIAL = 3.5 * 2**30
-_LOSS_TOLERANCE = 0.02  # relative; kernels that add in any order differ by far less
+_LOSS_TOLERANCE = 0.02  # relative; with deterministic kernels they should be equal
 _WORTHWHILE = 1.05  # a smaller gain in speed is within the noise of so short a timing
 _TIMEOUT_SECONDS = 300  # a first import of torch from a network disk can take minutes
 
@@ -101,13 +102,22 @@ def check_gpu(gpu: Gpu, note: Callable[[str], None] | None = None, afresh: bool 
         if result is None:
             if note is not None:
                 note(f"Measuring the {gpu.name}, which takes under a minute and is remembered.")
-            result = measure(counts, gpu_environment(gpu))
-            if isinstance(result, Check):
-                result = replace(result, disturbed=gpu.in_use)
+            result = _measure_gpu(gpu, counts)
             # Any other breakdown may be this one GPU's, or may pass.
             if isinstance(result, Check) or mismatch(result.build, gpu):
                 file.write_bytes(RESULT.dump_json(result))
     return _passed(result, gpu)
+
+
+def _measure_gpu(gpu: Gpu, counts: list[int]) -> Check | Breakdown:
+    result = measure(counts, gpu_environment(gpu))
+    if _had_no_room(result) and counts != [1]:  # another program may have left room for one
+        result = measure([1], gpu_environment(gpu))
+    return replace(result, disturbed=gpu.in_use) if isinstance(result, Check) else result
+
+
+def _had_no_room(result: Check | Breakdown) -> bool:
+    return isinstance(result, Breakdown) and says_out_of_memory(result.error)
 
 
 def gpu_environment(gpu: Gpu) -> dict[str, str]:
@@ -116,9 +126,11 @@ def gpu_environment(gpu: Gpu) -> dict[str, str]:
 
 
 def retest(gpu: Gpu) -> None:
-    """After a kernel has crashed: raises GpuError if the reference model crashes there too."""
-    if not gpu.exclusive:  # or the process that asks would be in the way
-        _passed(measure([1], gpu_environment(gpu)), gpu)
+    """After a crash or a hang: raises GpuError if the reference model fails there too."""
+    if gpu.exclusive:  # the process that asks may be in the way
+        return
+    if not _had_no_room(result := measure([1], gpu_environment(gpu))):
+        _passed(result, gpu)
 
 
 def _passed(result: Check | Breakdown, gpu: Gpu) -> Check:

@@ -16,8 +16,8 @@ import torch._dynamo  # or every process would import it at its first optimiser 
 
 from trainables.devices.builds import Build
 from trainables.devices.check import RESULT, Breakdown, Check, Run
+from trainables.devices.messages import first_line
 from trainables.devices.reference import BATCH, reference_trial
-from trainables.errors import first_line
 from trainables.jobs import Recorder
 from trainables.training.device import pick_device
 from trainables.training.graphs import Graphed

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pynvml
@@ -11,6 +12,7 @@ from trainables.errors import GpuError
 
 # Makes CUDA number the GPUs as the driver, nvidia-smi and Ray do.
 DEVICE_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
 _BUSY_PERCENT = 20  # a desktop alone stays below this
 
 
@@ -30,10 +32,14 @@ def gpu_ids() -> list[str]:
     """Those in CUDA_VISIBLE_DEVICES, or else all. A machine without a driver has none."""
     try:
         pynvml.nvmlInit()
-    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+    except pynvml.NVMLError_LibraryNotFound:
         return []
     except pynvml.NVMLError as error:
-        raise GpuError(f"the NVIDIA driver does not answer ({error}). Try a restart.") from None
+        if isinstance(error, pynvml.NVMLError_DriverNotLoaded) and not _has_card():
+            return []  # a GPU machine's system, on one without a GPU
+        raise GpuError(
+            f"the NVIDIA driver does not answer ({error}). Restart, or reinstall it."
+        ) from None
     numbers = [str(number) for number in range(pynvml.nvmlDeviceGetCount())]
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return numbers
@@ -43,6 +49,15 @@ def gpu_ids() -> list[str]:
             break  # as CUDA does, so "-1" hides them all
         ids.append(word)
     return ids
+
+
+def _has_card() -> bool:
+    """Whether the PCI bus has a display or 3D controller from NVIDIA."""
+    return any(
+        (device / "vendor").read_text().strip() == "0x10de"
+        and (device / "class").read_text().startswith("0x03")
+        for device in _PCI_DEVICES.glob("*")
+    )
 
 
 def describe_gpu(id: str) -> Gpu:

@@ -99,7 +99,8 @@ def custom(options: "CustomOptions", shape: "Shape", assets: "Assets") -> "nn.Mo
 
     from trainables.models.classifier import Classifier, Preprocessing, channels_last
 
-    build = getattr(_load(assets["code"], options.file.name), options.function)
+    with torch.device("cpu"):  # the module is kept, also if this model is built on `meta`
+        build = getattr(_load(assets["code"], options.file.name), options.function)
     network = build(**vars(shape), **options.arguments)
     if not isinstance(network, torch.nn.Module):
         raise TypeError(f"{options.function} gave {type(network).__name__}, not a torch.nn.Module")

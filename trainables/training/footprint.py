@@ -12,7 +12,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 
 from trainables.data.dataset import Shape
-from trainables.models.classifier import Assets, build_classifier, count_parameters
+from trainables.models.classifier import build_classifier, count_parameters
 from trainables.models.options import ModelOptions
 from trainables.training.device import Device
 from trainables.training.layers import freeze
@@ -46,14 +46,14 @@ class Footprint:
 
 
 def estimate_footprint(
-    options: ModelOptions, recipe: Recipe, shape: Shape, assets: Assets, device: Device
+    options: ModelOptions, recipe: Recipe, shape: Shape, device: Device
 ) -> Footprint:
-    """Nothing for a small batch, or for a model whose code needs real values."""
+    """Nothing for a small batch, or for a user's code, which might keep a tensor from `meta`."""
     side = getattr(options, "input_size", None) or options.largest_side
-    if recipe.batch_size * max(math.prod(shape.size), side**2) > _SMALL_BATCH_PIXELS:
+    pixels = recipe.batch_size * max(math.prod(shape.size), side**2)
+    if options.built_in and pixels > _SMALL_BATCH_PIXELS:
         with suppress(Exception), torch.device("meta"):
-            code = {role: folder for role, folder in assets.items() if role == "code"}
-            return _trace(build_classifier(options, shape, code), recipe, shape, device)
+            return _trace(build_classifier(options, shape, {}), recipe, shape, device)
     return Footprint()
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trainables.errors import first_line
+from trainables.devices.messages import first_line
 from trainables.jobs import Link, Notice
 from trainables.models.options import ModelOptions
 from trainables.training.step import Step
@@ -70,8 +70,8 @@ class Graphed:
                     self._record()
             except RuntimeError as error:
                 self.error = first_line(error.__context__ or error)
-                self.step.model.zero_grad()
                 _leave_capture_mode(stream)
+                self.step.optimizers.abandon_step()
                 _say_why_not(self.link, f"its capture failed ({self.error})")
             else:
                 self.graph = graph

@@ -55,11 +55,13 @@ class NetworkLearner(Learner):
     def __init__(self, trial: Trial, link: Link) -> None:
         super().__init__(trial, link)
         self.created = time.perf_counter()
+        if self.device.cuda:  # so that a trial which is trained again gives the same scores
+            torch.backends.cudnn.deterministic = True
         self.recipe = recipe = trial.recipe
         self.batch_size = min(recipe.batch_size, len(trial.train))
         self.steps = math.ceil(len(trial.train) / self.batch_size)
         shape, memory = self.dataset.shape, self.device.memory / link.neighbours
-        footprint = estimate_footprint(trial.model, recipe, shape, self.assets, self.device)
+        footprint = estimate_footprint(trial.model, recipe, shape, self.device)
         footprint.require(self.batch_size, memory)
         self.batches = batches_for(self.dataset, self.device, link.neighbours)
 

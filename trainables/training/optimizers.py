@@ -34,6 +34,16 @@ class Optimizers:
             optimizer.zero_grad()
         self.scaler.update()
 
+    def abandon_step(self) -> None:
+        """Forget a step that an exception has cut short, as its loss scaler would not."""
+        saved = self.scaler.state_dict()
+        self.scaler = torch.GradScaler(self.rates.device.type, enabled=self.scaler.is_enabled())
+        self.scaler.load_state_dict(saved)
+        for optimizer in self.all:
+            optimizer.zero_grad()
+            for name in ("grad_scale", "found_inf"):
+                vars(optimizer).pop(name, None)
+
     def state_bytes(self) -> int:
         states = (state for optimizer in self.all for state in optimizer.state.values())
         return sum(tensor.nbytes for state in states for tensor in state.values())
