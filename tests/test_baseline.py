@@ -72,6 +72,12 @@ def test_the_constant_answer_comes_from_the_training_images():
     assert not baseline.beaten  # always answering 'b' scores 90%, and knows no more
 
 
+def test_random_answers_beat_a_constant_in_f1_and_are_still_called_guessing():
+    text = Read(made(skill=0.01).changed(metric="f1")).text
+    assert "one is no better than guessing" in text
+    assert "against 33.33%, and 16.67% by always answering the commonest class" in text
+
+
 def test_a_small_lead_is_within_noise_unless_the_images_are_many():
     for images, beaten in ((100, False), (2000, True)):
         labels = np.arange(images) % 2

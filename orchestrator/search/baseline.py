@@ -62,11 +62,10 @@ def baseline_warning(summary: Summary, baseline: Baseline) -> str:
     """The words that follow a winner's name, if it has not beaten its baseline."""
     metric, score = summary.metric, _winners_score(summary, baseline.images)
     own, constant, guess = (score_text(metric, s) for s in (score, baseline.score, baseline.guess))
-    text = (
-        f"is no better than {baseline.answer}, allowing for noise: {baseline.images} "
-        f"{metric_name(metric)} {own} against a baseline of {constant}"
-    )
-    text += "." if guess == constant else f", or {guess} by guessing."
+    scored = f"allowing for noise: {baseline.images} {metric_name(metric)} {own} against"
+    text = f"is no better than {baseline.answer}, {scored} a baseline of {constant}."
+    if guess != constant and own != constant and score > baseline.score:
+        text = f"is no better than guessing, {scored} {guess}, and {constant} by {baseline.answer}."
     if own != guess and metrics.merit(metric, score - baseline.guess) > 0:
         text += " There are too few independent images to tell that lead from luck."
     return text
