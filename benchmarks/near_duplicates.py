@@ -52,7 +52,9 @@ EDITS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "15% brighter": lambda image: ImageEnhance.Brightness(image).enhance(1.15),
     "30% brighter": lambda image: ImageEnhance.Brightness(image).enhance(1.3),
     "mirrored": ImageOps.mirror,
-    "all three": lambda image: ImageEnhance.Brightness(resized(image, 0.75)).enhance(1.2),
+    "smaller and brighter": lambda image: ImageEnhance.Brightness(resized(image, 0.75)).enhance(
+        1.2
+    ),
 }
 
 

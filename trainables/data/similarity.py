@@ -14,7 +14,7 @@ from trainables.data.decode import THUMBNAIL
 # Distances are between unit vectors: 0 for equal images, about 1.4 for unrelated ones.
 FARTHEST = 0.5  # that a copy can be
 _UNRELATED = 1.4
-_RANK, _RATIO = 10, 0.45  # a copy is less than 0.45 times as far as the tenth look-alike
+_RANK, _RATIO = 10, 0.35  # a copy is less than 0.35 times as far as the tenth look-alike
 _ALMOST_EQUAL = 0.15  # nearer images are not counted as look-alikes, or many copies would hide
 
 # A descriptor holds the coarse terms of a thumbnail's cosine transform, less the mean. Mirroring
