@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.search.recommendation import recommend
 from orchestrator.search.summary import Summary
 from orchestrator.search.workspace import Workspace
 from orchestrator.tracking.location import Location, summary_of
@@ -48,6 +49,11 @@ class RunResult:
     @property
     def succeeded(self) -> bool:
         return not self.unavailable and all(sweep.state == "finished" for sweep in self.sweeps)
+
+    @property
+    def recommended(self) -> str | None:
+        """The sweep to use, by validation score; None without winners whose scores compare."""
+        return recommend(self.sweeps).name
 
 
 def make_order(
@@ -130,11 +136,17 @@ def load_winner(name: str) -> "Predictor":
     return Predictor.load(_winner(name).model_folder)
 
 
-def evaluate(name: str, path: PathLike, progress: Progress = unwatched) -> "Evaluation":
-    """Score the winner on newly labelled images, leaving out any that it trained on."""
+def evaluate(
+    name: str, path: PathLike, progress: Progress = unwatched, data: PathLike | None = None
+) -> "Evaluation":
+    """Score the winner on newly labelled images, leaving out any that it trained on.
+
+    `data` is where the sweep's own images are now, if they have moved.
+    """
     from orchestrator.use.evaluating import evaluate
 
-    return evaluate(_winner(name), Path(path).resolve(), progress)
+    moved = None if data is None else Path(data).resolve()
+    return evaluate(_winner(name), Path(path).resolve(), moved, progress)
 
 
 def export(
@@ -152,12 +164,25 @@ def export(
     return export(_winner(name), Path(out), int8, max_leakage, moved, progress)
 
 
-def init(path: PathLike, progress: Progress = unwatched) -> tuple[Path, "Findings"]:
-    """Write a study for these images in the current folder."""
+def init(
+    path: PathLike,
+    progress: Progress = unwatched,
+    *,
+    name: str | None = None,
+    label: str | Sequence[str] = (),
+    group: str | None = None,
+    overrides: Mapping[str, Any] = {},
+) -> tuple[Path, "Findings"]:
+    """Write a study for these images in the current folder. Check the findings' `problems`."""
     from orchestrator.execution.machine import has_gpu
     from orchestrator.study.drafting import draft_study
 
-    return draft_study(Path(path), has_gpu(), progress)
+    keys, labels = dict(overrides), [label] if isinstance(label, str) else list(label)
+    if labels:
+        keys["data.columns.label"] = labels if len(labels) > 1 else labels[0]
+    if group is not None:
+        keys["data.columns.group"] = group
+    return draft_study(Path(path), name, keys, has_gpu(), progress)
 
 
 def doctor(note: Callable[[str], None] = lambda text: None) -> "Diagnosis":

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainables.data.dataset import Dataset
+from trainables.data.groups import public_ids
 from trainables.data.spec import DataSpec
-from trainables.data.splits import TEST, UNUSED, make_split
+from trainables.data.splits import TEST, TRAIN_ONLY, UNUSED, make_split
 from trainables.errors import InputError
 
 
@@ -19,6 +20,7 @@ def dataset(labels, **given):
         "checksums": None,
         "parts": np.zeros(count, np.int8),
         "groups": np.full(count, ""),
+        "copies": np.arange(count),
     }
     return Dataset(
         entry="", images=None, labels=labels, fingerprint="", notes=(), white=0, **usual | given
@@ -49,12 +51,15 @@ def test_groups_and_duplicates_stay_on_one_side(seed, folds, size):
     groups = np.where(random.random(600) < 0.8, (random.permutation(600) // size).astype(str), "")
     digests = np.arange(600)
     digests[:20] = random.integers(600, size=20)
-    data = dataset(random.integers(3, size=600), groups=groups, digests=digests)
+    copies = np.arange(600)
+    copies[-5:] = random.integers(560, size=5)
+    labels = random.integers(3, size=600)[digests]
+    data = dataset(labels, groups=groups, digests=digests, copies=copies)
     made = split(data, folds=folds, seed=seed)
 
     assert (made.sides != UNUSED).all()
     assert abs(len(made.test) - 120) <= 30
-    for keys, rows in ((groups, groups != ""), (digests, slice(None))):
+    for keys, rows in ((groups, groups != ""), (digests, slice(None)), (copies, slice(None))):
         assert len(set(zip(keys[rows], made.sides[rows], strict=True))) == len(set(keys[rows]))
 
 
@@ -68,7 +73,7 @@ def test_grouped_splits_are_the_same_at_any_image_size():
 
 def test_duplicates_across_the_users_own_split_leave_the_test_score():
     digests = np.arange(100)
-    digests[99] = 0
+    digests[99] = 1
     made = split(dataset(np.arange(100) % 2, parts=np.repeat([0, 2], [80, 20]), digests=digests))
     assert made.test.tolist() == list(range(80, 99))
     assert made.sides[99] == UNUSED
@@ -115,3 +120,63 @@ def test_a_group_far_larger_than_the_test_share_is_trained_on():
     groups = np.where(np.arange(100) < 60, "unknown", "")
     made = split(dataset(np.arange(100) % 2, groups=groups), test=0.2, folds=1)
     assert (made.sides[:60] != TEST).all() and len(made.test) >= 20
+
+
+def test_one_split_validates_and_tests_every_class_or_stops():
+    labels = np.array([0] * 300 + [1] * 3)
+    for seed in range(10):
+        made = split(dataset(labels), folds=1, seed=seed)
+        assert sorted(made.sides[labels == 1]) == [TEST, 0, TRAIN_ONLY]
+    with pytest.raises(InputError, match="class 1: 1 outside the test set"):
+        split(dataset(labels[:-1]), folds=1)
+
+
+def test_a_data_sets_own_validation_list_must_hold_every_class():
+    data = dataset([0, 1] * 10 + [0] * 5 + [0, 1], parts=np.repeat([0, 1, 2], [20, 5, 2]))
+    with pytest.raises(InputError, match="to train and to validate on"):
+        split(data, folds=1, validation="official")
+
+
+@given(st.integers(0, 2**32), st.integers(1, 5))
+def test_a_class_with_a_group_for_every_side_reaches_them_all(seed, folds):
+    random, sides = np.random.default_rng(seed), max(folds, 2) + 1
+    groups = np.repeat(np.arange(3 * sides + 30), random.integers(1, 30, 3 * sides + 30))
+    labels = np.minimum(groups // (sides * 3 // 2 + 1), 2)
+    made = split(dataset(labels, groups=groups.astype(str)), folds=folds, seed=seed)
+    assert len(set(zip(labels, made.sides, strict=True))) == 3 * sides
+    assert len(set(zip(groups, made.sides, strict=True))) == len(set(groups))
+
+
+def test_a_few_pictures_under_two_labels_are_named_and_left_out():
+    digests = np.arange(100)
+    digests[[51, 53]] = 0, 1  # only the first has another label than its twin
+    made = split(dataset(np.arange(100) % 2, digests=digests))
+    assert np.flatnonzero(made.sides == UNUSED).tolist() == [0, 51]
+    assert made.notes == (
+        "2 images are left out, because the same picture has different labels: 0 = 51",
+    )
+
+
+def test_a_class_that_is_a_copy_of_other_images_stops_the_run():
+    digests = np.append(np.arange(1000), np.arange(10))
+    with pytest.raises(InputError, match=r"20 of 1,010 images .* 0 = 1000.*copy of itself"):
+        split(dataset([0, 1] * 500 + [2] * 10, digests=digests))
+
+
+def test_too_few_folders_for_the_folds_name_the_key_that_pools_them():
+    labels, groups = np.arange(80) % 2, np.repeat(["day", "night"], 40)
+    ids = np.array(
+        [
+            f"{label}/{group}/{n}.png"
+            for n, (label, group) in enumerate(zip(labels, groups, strict=True))
+        ]
+    )
+    with pytest.raises(InputError, match=r"(?s)day, night.*data.subfolders: pooled"):
+        split(dataset(labels, groups=groups, ids=ids))
+
+
+def test_published_names_hide_the_groups():
+    ids = ["ill/P7/p7_1.png", "well/p70/a.png", "well/7.png", "well/xp7.png"]
+    data = dataset([0, 1, 1, 1], ids=np.array(ids), groups=np.array(["P7", "p70", "", "P7"]))
+    hidden = ["ill/group-0/group-0_1.png", "well/group-1/a.png", *ids[2:]]
+    assert public_ids(data, np.arange(4)) == hidden

@@ -8,9 +8,11 @@ import torch
 
 from trainables import metrics
 from trainables.calibration import calibrate
-from trainables.data.splits import Split, groups_of
+from trainables.data.groups import groups_of, has_relatives, public_ids
+from trainables.data.splits import Split
+from trainables.errors import examples
 from trainables.evidence import Evidence
-from trainables.jobs import Concluded, Conclusion
+from trainables.jobs import Concluded, Conclusion, Notice
 from trainables.learner import DivergedError, Learner
 from trainables.pictures import first_kernels, gather_pictures
 from trainables.predictor import Card, Predictor, latency_ms
@@ -31,21 +33,25 @@ def conclude(job: Conclusion, learner: Learner) -> Concluded:
 
     train = np.sort(np.random.default_rng(0).permutation(job.trial.train)[:TRAIN_SAMPLE])
     train_probabilities = predict(train)  # first, so that a broken model costs no look at the test
-    test = Split(job.sides).test
+    test, rows = Split(job.sides).test, np.arange(len(dataset.ids))
+    test_probabilities = predict(test)
+    kept = ~_recrops(job, learner, test)
+    test = test[kept]
     evidence = Evidence(
-        ids=dataset.ids,
+        ids=np.array(public_ids(dataset, rows)),
         digests=dataset.digests,
         labels=dataset.labels,
         sides=job.sides,
-        groups=groups_of(dataset) if (dataset.groups != "").any() else np.arange(len(dataset.ids)),
+        groups=groups_of(dataset) if has_relatives(dataset) else rows,
         classes=np.array(dataset.classes),
         validation_rows=job.validation_rows,
         validation_probabilities=calibration(job.validation_logits).astype(np.float32),
         test_rows=test,
-        test_probabilities=predict(test),
+        test_probabilities=test_probabilities[kept],
         train_rows=train,
         train_probabilities=train_probabilities,
         kernels=first_kernels(model),
+        named_groups=np.array((dataset.groups != "").any()),
     )
     options = job.trial.model.model_dump(mode="json")
     card = Card(
@@ -68,4 +74,18 @@ def conclude(job: Conclusion, learner: Learner) -> Concluded:
         scores = metrics.score_all(dataset.labels[test], evidence.test_probabilities)
     image = torch.tensor(dataset.images[train[:1]], device=model.mean.device)
     with torch.no_grad():
-        return Concluded(scores, latency_ms(lambda: model(image).cpu()), learner.device.name, files)
+        latency = latency_ms(lambda: model(image).cpu())
+    return Concluded(scores, len(test), latency, learner.device.name, files)
+
+
+def _recrops(job: Conclusion, learner: Learner, test: np.ndarray) -> np.ndarray:
+    if job.published or not len(test):
+        return np.zeros(len(test), bool)
+    if (found := learner.recrops(test)).any():
+        learner.link.send(
+            Notice(
+                f"{found.sum():,} test image(s) are other crops of training images, and are left "
+                f"out of the test score: {examples(public_ids(learner.dataset, test[found]))}"
+            )
+        )
+    return found

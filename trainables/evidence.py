@@ -1,6 +1,6 @@
 """A winner's evidence bundle: all that a report needs, as two .npz files without pickles."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -44,6 +44,7 @@ class Evidence(_Arrays):
     train_rows: np.ndarray  # a sample of those that it trained on
     train_probabilities: np.ndarray
     kernels: np.ndarray  # (filters, channels, h, w) of the first convolution; empty without one
+    named_groups: np.ndarray = field(default_factory=lambda: np.array(False))  # () any in the data
 
     @property
     def examples(self) -> np.ndarray:
@@ -53,8 +54,10 @@ class Evidence(_Arrays):
 
     @classmethod
     def _of(cls, arrays: dict[str, np.ndarray]) -> Self:
-        ungrouped = {"groups": np.arange(len(arrays["labels"]))}  # version 0.1 stored none
-        return cls(**ungrouped | arrays)
+        rows = np.arange(len(arrays["labels"]))
+        groups = arrays.get("groups", rows)  # version 0.1 stored none
+        named = (groups != rows).any()  # version 0.2 stored only groups that had names
+        return cls(**{"groups": groups, "named_groups": named} | arrays)
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,6 +47,7 @@ class Conclusion:
     sides: np.ndarray
     validation_rows: np.ndarray
     validation_logits: np.ndarray
+    published: bool = False  # such a data set is tested on all its test images
 
 
 Job = Trial | Probe | Conclusion
@@ -110,6 +111,7 @@ def typical_cost(costs: Sequence[float]) -> float:
 @dataclass(frozen=True)
 class Concluded:
     test: dict[str, float] | None
+    test_images: int  # that were scored
     latency_ms: float
     device: str
     files: dict[str, bytes] = field(repr=False)  # by relative path, under model/ and evidence/

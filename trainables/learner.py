@@ -38,6 +38,10 @@ class Learner(ABC):
     def pace(self) -> Pace:
         """What training costs, estimated from a moment's work."""
 
+    def recrops(self, rows: np.ndarray) -> np.ndarray:
+        """Which of these images it can tell to be other crops of those that the search saw."""
+        return np.zeros(len(rows), bool)
+
     @property
     def views(self) -> Views:
         if not self.trial.recipe.tta:

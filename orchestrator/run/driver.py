@@ -151,7 +151,8 @@ class Driver:
         rows = np.concatenate([split.validation(fold) for fold in folds])
         logits = np.concatenate([self.checkpoints.load_logits(number, fold) for fold in folds])
         self.concluding = True
-        return Ticket(self, jobs.Conclusion(trial, split.sides, rows, logits), number, trial.fold)
+        job = jobs.Conclusion(trial, split.sides, rows, logits, study.data.name is not None)
+        return Ticket(self, job, number, trial.fold)
 
     # Taking in
 

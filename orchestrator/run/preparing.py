@@ -4,12 +4,12 @@ import uuid
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from orchestrator.run.data_facts import data_facts
+from orchestrator.run.inheriting import earlier_sides, identities
 from orchestrator.run.observer import Observer
 from orchestrator.run.resuming import changes, with_stored_defaults
 from orchestrator.search.history import History
@@ -23,14 +23,10 @@ from orchestrator.study.space import Params
 from trainables import metrics
 from trainables.data.dataset import Dataset
 from trainables.data.loading import Fit, load_dataset
-from trainables.data.splits import UNUSED, Split, make_split
+from trainables.data.splits import Split, make_split
 from trainables.errors import InputError
 from trainables.jobs import REFIT, Trial
 from trainables.models.options import ModelOptions
-
-# What recognises an image: its name if it was edited, its file at another size, its pixels in
-# another format. The later ones count for more.
-_IDENTITY = ("ids", "checksums", "digests")
 
 
 class Assets:
@@ -76,8 +72,7 @@ class Prepared:
         return self.about.model_dump(mode="json") | extras
 
     def create(self) -> None:
-        identity = {key: getattr(self.dataset, key) for key in _IDENTITY}
-        self.folder.create(self.header, {"sides": self.split.sides, **identity})
+        self.folder.create(self.header, {"sides": self.split.sides, **identities(self.dataset)})
 
     def winning_study(self, params: Params) -> dict[str, Any]:
         """A study file that trains this candidate again, on the same split."""
@@ -133,7 +128,7 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
                 split = Split(folder.split()["sides"], tuple(stored.about.data.notes))
                 return Prepared(sweep, folder, dataset, split, stored.about, assets, stored)
 
-        split = make_split(dataset, study.data, _earlier_sides(study, dataset, workspace))
+        split = make_split(dataset, study.data, earlier_sides(study, dataset, workspace))
     about = About(
         id=uuid.uuid4().hex,
         name=sweep.name,
@@ -163,23 +158,3 @@ def _rungs(study: Study) -> list[Rung]:
     if study.space.size == 1 or not study.search.early_stopping:
         return [Rung(study.epochs, study.data.folds)]
     return make_rungs(study.epochs, study.data.folds, study.search.min_epochs)
-
-
-def _earlier_sides(study: Study, dataset: Dataset, workspace: Workspace) -> np.ndarray | None:
-    """Where the sweep named by `from` had these images, so that its search taints no test."""
-    if study.inherited is None or study.data.path is None:
-        return None
-    parent = workspace.folder(study.inherited.name)
-    if not parent.exists:
-        return None
-    earlier = parent.split()
-    sides = np.full(len(dataset.ids), UNUSED)
-    same_source = parent.history().about.data.name == Path(study.data.path).name
-    order = np.argsort(earlier["sides"], kind="stable")  # of twins, a trained one counts
-    for key in _IDENTITY if same_source else _IDENTITY[1:]:
-        known = dict(
-            zip(earlier[key][order].tolist(), earlier["sides"][order].tolist(), strict=True)
-        )
-        found = np.array([known.get(each, UNUSED) for each in getattr(dataset, key).tolist()])
-        sides = np.where(found == UNUSED, sides, found)
-    return sides

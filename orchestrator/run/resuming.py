@@ -8,10 +8,12 @@ from orchestrator.search.history import History
 from orchestrator.study.loading import Sweep
 from orchestrator.study.merging import SECTIONS
 from orchestrator.study.schema import Study
+from trainables.data.spec import READING_KEYS
 from trainables.models.custom import is_custom
 
-# Budgets may change, and files are compared by their content, wherever they lie.
-_FREE = ("search.candidates", "search.checkpoint_gb", "data.path")
+# Budgets may change, and files are compared by their content, however they are read.
+_FREE: tuple[str, ...] = ("search.candidates", "search.checkpoint_gb", "data.path")
+_FREE += tuple(f"data.{key}" for key in READING_KEYS)
 
 
 def flatten(study: Study) -> dict[str, Any]:
@@ -22,7 +24,10 @@ def flatten(study: Study) -> dict[str, Any]:
 def with_stored_defaults(sweep: Sweep, stored: History) -> Study:
     """Keys that were and are left to their defaults keep the values that those had then."""
     document = sweep.study.model_dump(mode="json")
-    for dotted, value in flatten(stored.about.study).items():
+    before = flatten(stored.about.study)
+    if "subfolders" not in stored.about.study.data.model_fields_set:
+        before["data.subfolders"] = "pooled"  # as 0.2.0, which had no such key, read them
+    for dotted, value in before.items():
         section, key = dotted.split(".", 1)
         if key in document[section] and dotted not in sweep.given | stored.given:
             document[section][key] = value

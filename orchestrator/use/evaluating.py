@@ -6,15 +6,20 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.tracking.reader import PublishedSweep
+from orchestrator.use.seen import seen_by
+from orchestrator.use.sweep_data import sweep_data
 from trainables import metrics
 from trainables.data.dataset import Dataset
 from trainables.data.loading import load_dataset
 from trainables.data.source import Progress
-from trainables.data.spec import DataSpec
-from trainables.data.splits import TEST, groups_of
+from trainables.data.splits import TEST
 from trainables.errors import InputError, examples
-from trainables.evidence import Evidence
 from trainables.predictor import Card, Predictor
+
+_UNCOMPARED = (
+    "The sweep's own images are not where they were, so only exact copies of them are recognised. "
+    "--data says where they are now."
+)
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,14 @@ class Evaluation:
     notes: list[str]
 
 
-def evaluate(sweep: PublishedSweep, path: Path, progress: Progress) -> Evaluation:
-    predictor, own = Predictor.load(sweep.model_folder), sweep.summary.study.data
-    spec = DataSpec(path=str(path), columns=own.columns, label_separator=own.label_separator)
-    dataset = load_dataset(spec, progress, predictor.card.fit)
+def evaluate(
+    sweep: PublishedSweep, path: Path, moved: Path | None, progress: Progress
+) -> Evaluation:
+    predictor, spec = Predictor.load(sweep.model_folder), sweep.summary.study.data
+    dataset = load_dataset(spec.for_other(str(path)), progress, predictor.card.fit)
     labels, evidence = _relabelled(dataset, predictor.card), sweep.evidence
-    rows = np.flatnonzero(~_tainted(dataset, evidence))
+    own = _own_data(sweep, predictor.card, moved, progress)
+    rows = np.flatnonzero(~seen_by(sweep, dataset, own))
     if not len(rows):
         raise InputError(
             f"'{sweep.name}' was trained on every image in {path}, or on others of their groups, "
@@ -45,15 +52,22 @@ def evaluate(sweep: PublishedSweep, path: Path, progress: Progress) -> Evaluatio
         left_out=len(labels) - len(rows),
         from_test_set=int(np.isin(dataset.digests[rows], tested).sum()),
         scores=metrics.score_all(labels[rows], predictor.probabilities(dataset.images, rows)),
-        notes=list(dataset.notes),
+        notes=[*dataset.notes, *([_UNCOMPARED] if own is None and spec.path else [])],
     )
 
 
-def _tainted(dataset: Dataset, evidence: Evidence) -> np.ndarray:
-    """Images that share a group with one that was trained on, by the old grouping or the new."""
-    related = np.isin(evidence.groups, evidence.groups[evidence.sides >= 0])
-    groups = groups_of(dataset)
-    return np.isin(groups, groups[np.isin(dataset.digests, evidence.digests[related])])
+def _own_data(
+    sweep: PublishedSweep, card: Card, moved: Path | None, progress: Progress
+) -> Dataset | None:
+    """The user's images that the sweep ran on, unless they are gone."""
+    if sweep.summary.study.data.path is None:
+        return None
+    try:
+        return sweep_data(sweep, card, moved, progress)
+    except InputError:
+        if moved is not None:
+            raise
+        return None
 
 
 def _relabelled(dataset: Dataset, card: Card) -> np.ndarray:

@@ -10,13 +10,12 @@ import numpy as np
 from orchestrator.report.stats.threshold import choose_threshold, coverage_and_leakage
 from orchestrator.search.workspace import write_whole
 from orchestrator.tracking.reader import PublishedSweep
+from orchestrator.use.sweep_data import sweep_data
 from trainables import metrics
 from trainables.data.dataset import Dataset
 from trainables.data.decode import conform_array
-from trainables.data.loading import Fit, load_dataset
 from trainables.data.source import Progress
 from trainables.errors import InputError, SweepError
-from trainables.models.catalogue import parse_options
 from trainables.predictor import Predictor
 
 _TOLERANCE = 1e-3  # between a probability from ONNX Runtime and from PyTorch
@@ -107,13 +106,8 @@ def _threshold(sweep: PublishedSweep, max_leakage: float) -> float:
 def _dataset(
     sweep: PublishedSweep, predictor: Predictor, moved: Path | None, progress: Progress
 ) -> Dataset:
-    fit = Fit(largest=parse_options(predictor.card.model).largest_side)
-    spec = sweep.summary.study.data
-    if spec.path is not None:  # as they were decoded then, even if the folder has grown
-        fit = predictor.card.fit
-        spec = spec.model_copy(update={"path": str(moved or spec.path)})
     try:
-        return load_dataset(spec, progress, fit)
+        return sweep_data(sweep, predictor.card, moved, progress)
     except SweepError as error:
         need = "--int8 and --max-leakage need the sweep's images; --data says where they are now"
         raise type(error)(f"{need}. {error}") from None

@@ -53,3 +53,28 @@ def deal(
         owed[rounded_up] -= 1
         sides[rows] = np.repeat(np.arange(len(shares)), counts)
     return sides
+
+
+def fill_gaps(
+    strata: np.ndarray, groups: np.ndarray, sides: np.ndarray, count: int, pinned: np.ndarray
+) -> np.ndarray:
+    """Give each of `count` sides a group of every class that another side can spare one of.
+
+    Shares alone can leave a side without a rare class, whose mistakes would then go uncounted.
+    """
+    sides, strata = sides.copy(), np.unique(strata, return_inverse=True)[1]
+    present = np.zeros((count, strata.max(initial=0) + 1), int)
+    np.add.at(present, (sides, strata), 1)
+    movable = ~np.isin(groups, groups[pinned != FREE])
+    for side, stratum in np.argwhere(present == 0):
+        if present[side, stratum]:  # it came with a group that was moved for another class
+            continue
+        offers = np.unique(groups[movable & (strata == stratum)])
+        for rows in sorted((np.flatnonzero(groups == group) for group in offers), key=len):
+            donor, taken = sides[rows[0]], np.bincount(strata[rows], minlength=present.shape[1])
+            if (present[donor] > taken)[taken > 0].all():
+                present[donor] -= taken
+                present[side] += taken
+                sides[rows] = side
+                break
+    return sides

@@ -1,11 +1,14 @@
 """Which images test, which validate each fold, and which train."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from trainables.data.conflicts import conflict_notes, conflicting
 from trainables.data.dataset import Dataset
-from trainables.data.dealing import FREE, deal
+from trainables.data.dealing import FREE, deal, fill_gaps
+from trainables.data.groups import groups_of, public_ids
 from trainables.data.source import Part
 from trainables.data.spec import DataSpec
 from trainables.errors import InputError, examples
@@ -13,6 +16,7 @@ from trainables.errors import InputError, examples
 # An image's side is the number of the fold that it validates, or one of these.
 UNUSED, TEST, TRAIN_ONLY = -2, -1, 127
 DEFAULT_TEST_SHARE = 0.2
+_NAMED = 20  # classes or images, in one message
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,56 +48,81 @@ def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = No
         )
     # A stream per step, so that the folds have no bearing on the subset or the test set.
     for_limit, for_test, for_folds = np.random.default_rng(spec.seed).spawn(3)
-    strata, groups = _strata(dataset.labels), groups_of(dataset)
-    kept = () if earlier is None else (f"{(earlier != UNUSED).sum():,} images keep their side",)
-    earlier = np.full(len(strata), UNUSED) if earlier is None else earlier
-    sides = np.full(len(strata), UNUSED, np.int8)
+    count = len(dataset.ids)
+    dealer = _Dealer(dataset, spec, np.full(count, UNUSED) if earlier is None else earlier)
+    conflicts = np.zeros(count, bool) if spec.name else conflicting(dataset)
+    rows = dealer.subset(np.flatnonzero(~conflicts), for_limit)
+    held = dealer.held_out(rows, for_test)
+    tested, developed = rows[held], rows[~held]
+    leaked = np.isin(dealer.groups[tested], dealer.groups[developed]) | (
+        dealer.earlier[tested] >= 0
+    )
 
-    rows = np.arange(len(strata))
-    if spec.limit is not None and spec.limit < len(rows):
-        share = spec.limit / len(rows)
-        rows = rows[
-            deal(strata * len(Part) + dataset.parts, rows, (share, 1 - share), for_limit) == 0
-        ]
-    total = len(rows)
-
-    test = spec.test or ("official" if dataset.parts.any() else DEFAULT_TEST_SHARE)
-    if test == "official":
-        held = dataset.parts[rows] == _official_test_part(dataset, spec)
-    elif test == "none":
-        held = np.zeros(total, bool)
-    else:
-        pinned = np.select([earlier == TEST, earlier >= 0], [0, 1], FREE)[rows]
-        held = deal(strata[rows], groups[rows], (test, 1 - test), for_test, pinned) == 0
-    if test != "none":
-        held |= earlier[rows] == TEST
-    tested, rows = rows[held], rows[~held]
-    leaked = np.isin(groups[tested], groups[rows]) | (earlier[tested] >= 0)
+    sides = np.full(count, UNUSED, np.int8)
     sides[tested[~leaked]] = TEST
+    sides[developed] = dealer.folds(developed, len(rows), for_folds)
+    kept = (
+        () if earlier is None else (f"{(earlier[rows] != UNUSED).sum():,} images keep their side",)
+    )
+    notes = conflict_notes(dataset, conflicts) + kept + _leak_notes(dataset, tested[leaked])
+    split = Split(sides, dataset.notes + notes)
+    if (problem := _shortfall(dataset, split, spec, dealer.groups)) is not None:
+        raise InputError(problem + _folder_advice(dataset, spec))
+    return split
 
-    if spec.folds > 1:
-        same_folds = earlier.max() == spec.folds - 1
-        pinned = np.where(same_folds & (earlier >= 0), earlier, FREE)[rows]
-        shares = [1 / spec.folds] * spec.folds
-        sides[rows] = deal(strata[rows], groups[rows], shares, for_folds, pinned)
-    elif spec.validation == "official":
-        train, validation = (rows[dataset.parts[rows] == p] for p in (Part.TRAIN, Part.VALIDATION))
-        sides[train] = TRAIN_ONLY
-        sides[validation] = np.where(np.isin(groups[validation], groups[train]), TRAIN_ONLY, 0)
-    else:
+
+class _Dealer:
+    """The steps of a split. Each takes the rows that the one before has left."""
+
+    def __init__(self, dataset: Dataset, spec: DataSpec, earlier: np.ndarray) -> None:
+        self.dataset, self.spec, self.earlier = dataset, spec, earlier
+        self.strata, self.groups = _strata(dataset.labels), groups_of(dataset)
+
+    def subset(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        if self.spec.limit is None or self.spec.limit >= len(rows):
+            return rows
+        share, strata = self.spec.limit / len(rows), self.strata * len(Part) + self.dataset.parts
+        return rows[deal(strata[rows], rows, (share, 1 - share), random) == 0]
+
+    def held_out(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        dataset, spec, earlier = self.dataset, self.spec, self.earlier[rows]
+        test = spec.test or ("official" if dataset.parts.any() else DEFAULT_TEST_SHARE)
+        if test == "none":
+            return np.zeros(len(rows), bool)
+        if test == "official":
+            held = dataset.parts[rows] == _official_test_part(dataset, spec)
+            return held if spec.name else held | (earlier == TEST)  # a published one gains none
+        pinned = np.select([earlier == TEST, earlier >= 0], [0, 1], FREE)
+        return (self._deal(rows, (test, 1 - test), random, pinned) == 0) | (earlier == TEST)
+
+    def folds(self, rows: np.ndarray, total: int, random: np.random.Generator) -> np.ndarray:
+        """`total` counts the test images too."""
+        spec, earlier = self.spec, self.earlier[rows]
+        if spec.folds > 1:
+            same_folds = self.earlier.max() == spec.folds - 1
+            pinned = np.where(same_folds & (earlier >= 0), earlier, FREE)
+            return self._deal(rows, [1 / spec.folds] * spec.folds, random, pinned)
+        if spec.validation == "official":
+            parts, groups = self.dataset.parts[rows], self.groups[rows]
+            trains = np.isin(groups, groups[parts == Part.TRAIN]) & (parts != Part.TEST)
+            return np.select([trains, parts == Part.VALIDATION], [TRAIN_ONLY, 0], UNUSED)
         share = spec.validation * total / max(len(rows), 1)
         if share >= 1:
             raise InputError(f"data.validation: {spec.validation} leaves no images to train on")
-        same_folds = earlier.max() == TRAIN_ONLY
-        pinned = np.where(same_folds & (earlier >= 0), earlier != 0, FREE)[rows]
-        dealt = deal(strata[rows], groups[rows], (share, 1 - share), for_folds, pinned)
-        sides[rows] = np.where(dealt == 0, 0, TRAIN_ONLY)
+        same_folds = self.earlier.max() == TRAIN_ONLY
+        pinned = np.where(same_folds & (earlier >= 0), earlier != 0, FREE)
+        return np.where(self._deal(rows, (share, 1 - share), random, pinned) == 0, 0, TRAIN_ONLY)
 
-    split = Split(sides, dataset.notes + kept + _leak_notes(dataset.ids[tested[leaked]]))
-    if test != "none" and not len(split.test):
-        raise InputError("data.test: no image is left to test on. Add images or say `test: none`.")
-    _check_classes(dataset, split, spec.folds, groups)
-    return split
+    def _deal(
+        self,
+        rows: np.ndarray,
+        shares: Sequence[float],
+        random: np.random.Generator,
+        pinned: np.ndarray,
+    ) -> np.ndarray:
+        strata, groups = self.strata[rows], self.groups[rows]
+        sides = deal(strata, groups, shares, random, pinned)
+        return fill_gaps(strata, groups, sides, len(shares), pinned)
 
 
 def _official_test_part(dataset: Dataset, spec: DataSpec) -> Part:
@@ -119,42 +148,39 @@ def _strata(labels: np.ndarray) -> np.ndarray:
     return np.where(present.any(1), rarest, labels.shape[1])
 
 
-def groups_of(dataset: Dataset) -> np.ndarray:
-    """For images joined by a named group or by equal pixels, the row of the first of them.
-
-    Rows, unlike digests, are the same at any image size, and so then are the splits.
-    """
-    _, joined = np.unique(dataset.digests, return_inverse=True)
-    if len(named := np.flatnonzero(dataset.groups != "")):
-        from scipy.sparse import coo_array, csgraph
-
-        nodes = 2 * len(joined)  # the images, then the groups' names
-        _, names = np.unique(dataset.groups[named], return_inverse=True)
-        links = coo_array((np.ones(len(named)), (joined[named], nodes - 1 - names)), (nodes, nodes))
-        joined = csgraph.connected_components(links, directed=False)[1][joined]
-    _, firsts, members = np.unique(joined, return_index=True, return_inverse=True)
-    return firsts[members]
-
-
-def _leak_notes(ids: np.ndarray) -> tuple[str, ...]:
-    if not len(ids):
+def _leak_notes(dataset: Dataset, rows: np.ndarray) -> tuple[str, ...]:
+    if not len(rows):
         return ()
     return (
-        f"{len(ids)} test image(s) have a duplicate or a member of their group among the "
-        f"training images, and are left out of the test score: {examples(ids.tolist())}",
+        f"{len(rows)} test image(s) have a duplicate or a member of their group among the "
+        "training images, and are left out of the test score: "
+        + examples(public_ids(dataset, rows[:_NAMED])),
     )
 
 
-def _check_classes(dataset: Dataset, split: Split, folds: int, groups: np.ndarray) -> None:
+def _folder_advice(dataset: Dataset, spec: DataSpec) -> str:
+    pairs = zip(dataset.groups.tolist(), dataset.ids.tolist(), strict=True)
+    folders = sorted({group for group, id in pairs if group and f"/{group}/" in id})
+    if spec.subfolders == "pooled" or not folders:
+        return ""
+    return (
+        f"\nEach folder inside a class is a group, and is never split: {examples(folders)}. If "
+        "their images are independent, set `data.subfolders: pooled`."
+    )
+
+
+def _shortfall(dataset: Dataset, split: Split, spec: DataSpec, groups: np.ndarray) -> str | None:
+    """Why the split cannot give sound scores, if it cannot."""
+    folds = spec.folds
+    if spec.test != "none" and not len(split.test):
+        return "data.test: no image is left to test on. Add images or say `test: none`."
     if not all(len(split.validation(fold)) for fold in range(folds)):
-        raise InputError(
+        return (
             f"data: too few images or groups to validate {folds} fold(s). Add images, lower "
             "`folds`, or with one fold give `validation` a larger share."
         )
     labels = dataset.labels
-    subsets = [split.train(fold) for fold in range(folds)]
-    if folds > 1 or dataset.multilabel:
-        subsets += [split.validation(fold) for fold in range(folds)]
+    subsets = [part(fold) for fold in range(folds) for part in (split.train, split.validation)]
     sound = np.ones(len(dataset.classes), bool)
     for rows in subsets:
         if dataset.multilabel:
@@ -162,7 +188,7 @@ def _check_classes(dataset: Dataset, split: Split, folds: int, groups: np.ndarra
         else:
             sound &= np.bincount(labels[rows], minlength=len(sound)) > 0
     if sound.all():
-        return
+        return None
     lines = []
     for number in np.flatnonzero(~sound):
         has = (labels[:, number] == 1 if dataset.multilabel else labels == number) & (
@@ -171,8 +197,10 @@ def _check_classes(dataset: Dataset, split: Split, folds: int, groups: np.ndarra
         name, distinct = dataset.classes[number], len(np.unique(groups[has]))
         lines.append(f"  {name}: {has.sum()} outside the test set, {distinct} of them independent")
     rule = "images with and without each class" if dataset.multilabel else "an image of each class"
-    raise InputError(
-        f"data: each of the {folds} fold(s) needs {rule}, and these classes fall short:\n"
-        + "\n".join(lines)
+    more = [f"  and {len(lines) - _NAMED:,} more"] if len(lines) > _NAMED else []
+    return (
+        f"data: each of the {folds} fold(s) needs {rule} to train and to validate on, and these "
+        "classes fall short:\n"
+        + "\n".join(lines[:_NAMED] + more)
         + "\nAdd images, remove the class, lower `folds` or raise `limit`."
     )

@@ -11,6 +11,7 @@ from trainables.data.dataset import open_dataset
 from trainables.features.extraction import Extractor
 from trainables.features.heads import fit_head
 from trainables.features.network import Backbone, Fitted, Frozen
+from trainables.features.recrops import find_recrops
 from trainables.jobs import Epoch, Link, Outcome, Pace, Trial
 from trainables.learner import Learner
 from trainables.models.catalogue import FeatureOptions
@@ -44,7 +45,7 @@ class FeatureLearner(Learner):
 
     def fit(self) -> Outcome:
         trial = self.trial
-        self.features = self._extract(self.seen)
+        self.features = self._extract(self.seen, self.options.layer)
         started = time.perf_counter()
         features, labels = self._features(trial.train), self.dataset.labels[trial.train]
         head = fit_head(self.options, features, labels, len(self.dataset.classes), self.link.pulse)
@@ -70,6 +71,10 @@ class FeatureLearner(Learner):
         batches = torch.from_numpy(self._features(rows)).to(self.device.where).split(_HEAD_BATCH)
         return torch.cat([self.head(batch) for batch in batches]).cpu().numpy()
 
+    def recrops(self, rows: np.ndarray) -> np.ndarray:
+        sides = (self._extract(each, "penultimate") for each in (self.seen, rows))
+        return find_recrops(*sides)
+
     def classifier(self) -> Classifier:
         backbone = self.extractor.model.network
         assert isinstance(backbone, Backbone)
@@ -91,7 +96,7 @@ class FeatureLearner(Learner):
     def _features(self, rows: np.ndarray) -> np.ndarray:
         if np.isin(rows, self.seen).all():
             return self.features[np.searchsorted(self.seen, rows)]
-        return self._extract(rows)
+        return self._extract(rows, self.options.layer)
 
-    def _extract(self, rows: np.ndarray) -> np.ndarray:
-        return self.extractor.features(rows, self.options.layer, lambda: self.link.pulse(0))
+    def _extract(self, rows: np.ndarray, layer: str) -> np.ndarray:
+        return self.extractor.features(rows, layer, lambda: self.link.pulse(0))

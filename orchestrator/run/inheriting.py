@@ -1,0 +1,62 @@
+"""Keeping what the sweeps behind a `from:` have searched on out of the new test set."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from orchestrator.search.workspace import SweepFolder, Workspace
+from orchestrator.study.schema import Study
+from trainables.data.dataset import Dataset
+from trainables.data.groups import NO_GROUP, name_digests
+from trainables.data.splits import UNUSED
+
+
+def identities(dataset: Dataset) -> dict[str, np.ndarray]:
+    """What a workspace keeps to recognise an image. The later ones count for more.
+
+    They are its group if it is new, its name if it was edited, its file at another size, and its
+    pixels in another format.
+    """
+    return {
+        "groups": name_digests(dataset),
+        "ids": dataset.ids,
+        "checksums": dataset.checksums,
+        "digests": dataset.digests,
+    }
+
+
+def earlier_sides(study: Study, dataset: Dataset, workspace: Workspace) -> np.ndarray | None:
+    """Each image's side in the nearest sweep that had it, or None if none had any."""
+    sides = np.full(len(dataset.ids), UNUSED)
+    for folder, ancestor in _ancestors(study, workspace):
+        found = _sides_in(folder.split(), dataset, _source(ancestor) == _source(study))
+        sides = np.where((sides == UNUSED) | ((sides < 0) & (found >= 0)), found, sides)
+    return None if (sides == UNUSED).all() else sides
+
+
+def _ancestors(study: Study, workspace: Workspace) -> Iterator[tuple[SweepFolder, Study]]:
+    seen = set()  # a name can be deleted and used again, which may close a circle
+    while study.inherited is not None and study.inherited.name not in seen:
+        seen.add(study.inherited.name)
+        if not (folder := workspace.folder(study.inherited.name)).exists:
+            return
+        study = folder.history().about.study
+        yield folder, study
+
+
+def _source(study: Study) -> str:
+    return study.data.name or Path(study.data.path or "").name
+
+
+def _sides_in(earlier: dict[str, np.ndarray], dataset: Dataset, same_source: bool) -> np.ndarray:
+    sides = np.full(len(dataset.ids), UNUSED)
+    order = np.argsort(earlier["sides"], kind="stable")  # of twins, a trained one counts
+    for key, values in identities(dataset).items():
+        if key not in earlier or (key == "ids" and not same_source):  # 0.2.0 kept no groups
+            continue
+        pairs = zip(earlier[key][order].tolist(), earlier["sides"][order].tolist(), strict=True)
+        known = dict(pairs) | {NO_GROUP: UNUSED}
+        found = np.array([known.get(each, UNUSED) for each in values.tolist()])
+        sides = np.where(found == UNUSED, sides, found)
+    return sides

@@ -1,0 +1,24 @@
+"""Loading the images that a finished sweep ran on."""
+
+from pathlib import Path
+
+from orchestrator.tracking.reader import PublishedSweep
+from trainables.data.dataset import Dataset
+from trainables.data.loading import Fit, load_dataset
+from trainables.data.source import Progress
+from trainables.models.catalogue import parse_options
+from trainables.predictor import Card
+
+
+def sweep_data(
+    sweep: PublishedSweep, card: Card, moved: Path | None, progress: Progress
+) -> Dataset:
+    """Decoded as they were then, even if the folder has grown. `moved` is where they are now."""
+    spec = sweep.summary.study.data
+    if spec.path is not None:
+        spec = spec.model_copy(update={"path": str(moved or spec.path)})
+    # The run's own request finds its entry in the cache.
+    dataset = load_dataset(spec, progress, Fit(largest=parse_options(card.model).largest_side))
+    if Fit(dataset.shape.size, dataset.shape.channels, dataset.white) == card.fit:
+        return dataset
+    return load_dataset(spec, progress, card.fit)
