@@ -51,7 +51,7 @@ def command(
         reported = dict.fromkeys(map(study_of, winners))
         click.echo(
             f"Next: {terminal.command_line('report', *reported)}\n"
-            f"      {terminal.command_line('predict', winners[0], 'IMAGE')}\n"
+            f"      {terminal.command_line('predict', results.recommended or 'NAME', 'IMAGE')}\n"
             "      sweep ui",
             err=True,
         )
