@@ -78,7 +78,7 @@ def test_class_folders_with_litter_and_accents(tmp_path):
     save(tmp_path / "__MACOSX/train/a.png")
     for litter in (".DS_Store", "train/._a.jpg", "train/Thumbs.db", "train/notes.txt", "README"):
         (tmp_path / litter).write_text("not an image")
-    dataset = load(tmp_path, size=4)
+    dataset = load(tmp_path, size=4, subfolders="pooled")
     assert names(dataset) == ["crème brûlée", "train"]
     assert dataset.images[:, 0, 0].tolist() == [[1, 2, 3], [4, 5, 60]]
     assert dataset.notes == ("1 file(s) are not images: train/notes.txt",)
@@ -120,11 +120,11 @@ def test_sixteen_bit_files_are_scaled_by_the_bits_in_use(tmp_path, white):
     assert load_dataset(DataSpec(path=str(tmp_path), size=4), fit=Fit(white=16383)).white == 16383
 
 
-def test_a_corrected_path_is_read_afresh(tmp_path):
+def test_a_wrapper_folder_is_no_class(tmp_path):
     for name in ("a", "b"):
         save(tmp_path / "photos" / name / "1.png")
-    assert load(tmp_path).classes == ("photos",)
-    assert load(tmp_path / "photos").classes == ("a", "b")
+    assert load(tmp_path).classes == load(tmp_path / "photos").classes == ("a", "b")
+    assert load(tmp_path).ids.tolist() == ["a/1.png", "b/1.png"]
 
 
 @pytest.mark.parametrize("parts", [("training_set", "test_set"), ("seg_train", "Test Images")])
@@ -156,7 +156,8 @@ def test_parts_without_class_folders_are_not_taken_for_classes(tmp_path):
 def test_the_same_folders_in_every_class_are_noted(tmp_path):
     for name in ("2024/cat", "2024/dog", "2025/cat", "2025/dog"):
         save(tmp_path / name / "1.png")
-    assert load(tmp_path).notes == ("the classes are 2024, 2025; each pools its folders cat, dog",)
+    notes = load(tmp_path, subfolders="pooled").notes
+    assert notes == ("the classes are 2024, 2025; each pools its folders cat, dog",)
 
 
 def test_an_image_without_a_class_is_not_dropped(tmp_path):
@@ -199,8 +200,8 @@ def sheet(tmp_path):
     for number, name in enumerate(("a.png", "sub/b.png", "é.png")):
         save(tmp_path / name, (number, 0, 0))
 
-    def read(text, encoding="utf-8", **spec):
-        (tmp_path / "list.csv").write_bytes(text.encode(encoding))
+    def read(text, saved_as="utf-8", **spec):
+        (tmp_path / "list.csv").write_bytes(text.encode(saved_as))
         return load(tmp_path / "list.csv", **spec)
 
     return read
@@ -226,7 +227,7 @@ CLEAN = "path,label,split,patient\na.png,007,train,p1\nsub/b.png,NA,val,p1\né.p
     ],
 )
 def test_manifests_as_spreadsheets_save_them(sheet, text, encoding):
-    dataset = sheet(text, encoding)
+    dataset = sheet(text, encoding, **({"encoding": encoding} if encoding == "cp1252" else {}))
     assert names(dataset) == ["007", "NA", "café"]
     assert dataset.images[:, 0, 0, 0].tolist() == dataset.parts.tolist() == [0, 1, 2]
     assert dataset.groups.tolist() == ["p1", "p1", ""]
@@ -253,7 +254,7 @@ def test_columns_and_separators_can_be_named(sheet):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        ("a.png,x\n", "no header names a path column"),
+        ("when,where\nnow,here\n", "no header names a path column"),
         ("path,label\n", "lists no images"),
         ("path,label\na.png,\né.png,x\n", "line 2: no label"),
         ("path,label\na.png,x,y\n", "line 2 has more cells"),
@@ -261,7 +262,7 @@ def test_columns_and_separators_can_be_named(sheet):
         ("path,label,split\na.png,x,train\na.png,x,test\n", "line 3: a.png has another split"),
         ("path,label\na.png,Cat\né.png,cat\n", "differ only in case"),
         ('path,label,notes\na.png,x,"blurry\né.png,y,\n', "line 2 opens a quote"),
-        ("path,label,patient\na.png,x,p1\né.png,y,\nsub/b.png,y,", "line 3: no group.*merged"),
+        ("path,label,patient\na.png,x,p1\né.png,y,\nsub/b.png,y,", "(?s)line 3: no group.*merged"),
         ("path,class,category\na.png,x,y\n", "'class' and 'category' could each be the label"),
         ('path,label\na.png,"x, y"\né.png,"x, z"\n', "could be one label or several"),
         ("path,label\nno.png,x\nnone.png,y\n", r"(?s)no\.png: No such file.*none\.png"),

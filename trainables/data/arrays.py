@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from trainables.data.decode import WHITE, check_range, to_bytes
-from trainables.data.source import PART_NAMES, Listing, Part, Source
+from trainables.data.source import PART_NAMES, Layout, Listing, Part, Source
 from trainables.errors import InputError, examples
 
 _PAIRS = [("images", "labels"), ("x", "y")]
@@ -30,7 +30,7 @@ def archive(file: Path) -> Source:
             hint = ". Save plain numeric or text arrays." if "pickle" in str(error) else ""
             raise InputError(f"{file}: {error}{hint}") from None
 
-    return Source([file], read)
+    return Source([file], read, layout=Layout("arrays in an .npz file", {"layout": "arrays"}))
 
 
 def _list(names: list[str], get: Callable[[str], np.ndarray]) -> Listing:

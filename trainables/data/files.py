@@ -1,6 +1,8 @@
 """Finding the images under a folder, among the litter that systems leave."""
 
+import codecs
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,12 +24,34 @@ _IMAGES = {"jpg", "jpeg", "jpe", "jfif", "png", "gif", "bmp", "tif", "tiff", "we
 _IMAGES |= {"ppm", "pgm", "pbm", "pnm"}
 # Not decoded, but certainly meant as images, so they are errors rather than other files.
 _IMAGES |= {"heic", "heif", "dcm", "dng", "cr2", "cr3", "nef", "arw", "jxl", "psd"}
+LABEL_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl", ".ndjson", ".parquet")
 
 
 def composed(text: str) -> str:
     """macOS spells an accent apart from its letter; Linux allows names that are no text at all."""
+    if text.isascii():
+        return text
     raw = text.encode(errors="surrogateescape")
     return unicodedata.normalize("NFC", raw.decode(errors="backslashreplace"))
+
+
+def text_encoding(start: bytes) -> str:
+    """Of Unicode text that starts so: UTF-16 says so by its BOM."""
+    return "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
+
+
+def tidy(text: str) -> str:
+    """Any run of blanks counts as one space, and characters of no width as nothing."""
+    return " ".join(re.sub("[\u200b\u200e\u200f\u2060\ufeff]", "", composed(text)).split())
+
+
+def has_image_ending(name: str) -> bool:
+    _, dot, ending = name.rpartition(".")
+    return bool(dot) and ending.lower() in _IMAGES
+
+
+def without_ending(name: str) -> str:
+    return name.rpartition(".")[0] if has_image_ending(name) else name
 
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
@@ -56,7 +80,7 @@ def walk(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[str]:
 
 def is_image(file: str) -> bool:
     """By its ending, or failing that by its content."""
-    if file.rpartition(".")[2].lower() in _IMAGES:
+    if has_image_ending(file):
         return True
     try:
         path = Path(file)

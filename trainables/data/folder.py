@@ -1,88 +1,255 @@
-"""A folder per class, with or without train, val and test above them."""
+"""A folder per class, with or without train, val and test; or labels in the files' names."""
 
-import os
 import re
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from trainables.data.files import composed, entries, is_image, walk
-from trainables.data.source import PART_NAMES, Listing, Part, Source
+from trainables.data.image_search import ANNOTATION_FOLDERS
+from trainables.data.labels import in_name
+from trainables.data.masks import MASK_WORDS, find_masks
+from trainables.data.source import PART_NAMES, DroppableError, Layout, Part, part_named, words
+from trainables.data.spec import DataSpec
+from trainables.data.table import Table, make_rows
 from trainables.errors import InputError, examples, listed
 
-
-def class_folders(root: Path) -> Source:
-    try:
-        listing = _list(root)
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from None
-    assert not isinstance(listing.images, np.ndarray)
-    return Source(listing.images, lambda: listing, decodes=True, options=(root, listing.notes))
+# Words for a folder that merely holds images, and names no class.
+CONTAINER_WORDS = {"image", "images", "img", "imgs", "photos", "pictures", "jpeg", "jpg", "png"}
+CONTAINER_WORDS |= {"batch", "data", "dataset", "files", "fold", "part"}
+_PREVIEWS = 3  # so many pictures may lie beside a wrapper folder, as for a README
+_USUAL_PATTERNS = (r"^(.+?)[-_. ]*\(?\d+\)?\.\w+$", r"^([^-_. ]+)[-_. ]", r"[-_. ]([^-_. ]+)\.\w+$")
 
 
-def _list(root: Path) -> Listing:
-    found: list[tuple[str, str, Part]] = []  # file, class, part
-    problems, others = [], []
-    folders = _part_folders(root)
-    loose = [each for folder in {root, *folders} for each in entries(folder) if not each.is_dir()]
-    for entry in loose:
-        if is_image(entry.path):
-            problems.append(f"{entry.path}: not inside a class folder, so it has no label")
-    for folder, part in folders.items():
-        for entry in filter(os.DirEntry.is_dir, entries(folder)):
-            name, before = composed(entry.name), len(found)
-            for file in walk(entry.path):
-                found.append((file, name, part)) if is_image(file) else others.append(file)
-            if len(found) == before and part == Part.TRAIN:
-                problems.append(f"{entry.path}: a class folder without images")
-    if problems or not found:
-        layout = f"{root} should hold a folder of images per class, or train, val and test that do"
-        raise InputError(listed(layout, sorted(problems) or ["it holds no images"]))
+@dataclass(slots=True)
+class _Image:
+    file: str
+    part: Part
+    folders: list[str]  # below its part's folder: the class, then any others
 
-    files, names, parts = zip(*found, strict=True)
-    classes, labels = np.unique(names, return_inverse=True)
+
+def class_folders(path: Path, spec: DataSpec) -> Table:
+    root, notes = _unwrapped(path)
+    parts = _part_folders(root, spec, notes)
+    images = _images(root, parts, spec, notes)
+    if not any(image.folders for image in images):
+        raise _no_class_folders(root, images)
+    inside = f" inside {composed(root.relative_to(path).as_posix())}" if root != path else ""
+    described = f"a folder per class{inside}"
+    settings: dict[str, Any] = {"layout": "class-folders"}
+    if root not in parts:
+        described += f", under {examples([composed(each.name) for each in parts])}"
+    if spec.subfolders == "pooled":
+        groups, notes = (
+            [""] * len(images),
+            notes + (_pooling_notes(images) if root in parts else []),
+        )
+    else:
+        if root in parts and _take_inner_parts(images):
+            described += ", each with its split inside"
+        groups = _groups(images)
+    if any(groups) and spec.group_pattern is None:
+        described += "; each folder inside a class is a group"
+        settings["subfolders"] = "groups"
+    labels = [tuple(image.folders[:1]) for image in images]
+    rows = _rows(root, images, label=labels, group=groups)
+    no_label = "not inside a class folder, so it has no label"
+    return Table(rows, Layout(described, settings), root, notes=notes, no_label=no_label)
+
+
+def file_names(path: Path, spec: DataSpec) -> Table:
+    """Every image below `path`; `data.label_pattern` gives their labels."""
+    if spec.label_pattern is None:
+        raise InputError("data.layout: file-names needs a data.label_pattern")
+    notes: list[str] = []
+    images = _images(path, {path: Part.TRAIN}, spec, notes)
+    parts = [part_named("/".join(image.folders)) or Part.TRAIN for image in images]
+    if len(set(parts)) > 1:
+        for image, part in zip(images, parts, strict=True):
+            image.part = part
+    layout = Layout("labels in the files' names", {"layout": "file-names"})
+    if spec.subfolders == "groups" and spec.group_pattern is None:
+        groups = _groups_beside_names(images, spec.label_pattern)
+    else:
+        groups = [""] * len(images)
+    no_label = "the name does not match data.label_pattern"
+    return Table(_rows(path, images, group=groups), layout, path, notes=notes, no_label=no_label)
+
+
+def _rows(root: Path, images: list[_Image], **columns: Any) -> pd.DataFrame:
+    files, start = [image.file for image in images], len(str(root / "x")) - 1
+    ids = [composed(file[start:]) for file in files]
+    splits = [image.part.name for image in images]
+    return make_rows(len(ids), id=ids, file=files, split=splits, place=ids, **columns)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in entries(folder) if entry.is_dir()]
+
+
+def _has_images(folder: Path) -> bool:
+    return any(map(is_image, walk(folder)))
+
+
+def _loose_images(folder: Path) -> list[str]:
+    return [each.path for each in entries(folder) if not each.is_dir() and is_image(each.path)]
+
+
+def _unwrapped(root: Path) -> tuple[Path, list[str]]:
+    """An archive often unpacks into one folder, which holds the real ones."""
+    folders = list(filter(_has_images, _subfolders(root)))
+    beside = [each for each in folders if not MASK_WORDS.isdisjoint(words(each.name))]
+    folders = [each for each in folders if each not in beside] if len(folders) > 1 else folders
+    if len(folders) != 1 or folders[0].name.lower() in PART_NAMES:
+        return root, []
+    (inner,), loose = folders, _loose_images(root)
+    beside = [each for each in beside if each != inner]
+    if beside and not CONTAINER_WORDS.issuperset(words(inner.name)):
+        return root, []  # `mask` and `bare` are classes
+    if max(len(loose), len(_loose_images(inner))) > _PREVIEWS:
+        return root, []
+    if not any(map(_has_images, _subfolders(inner))):
+        return root, []
+    found, notes = _unwrapped(inner)
+    if unused := [composed(each.name) for each in (*beside, *map(Path, loose))]:
+        notes.append(f"only {composed(inner.name)} is read, and not {examples(unused)} beside it")
+    return found, notes
+
+
+def _images(root: Path, parts: dict[Path, Part], spec: DataSpec, notes: list[str]) -> list[_Image]:
+    images, others, empty = [], [], []
+    if root not in parts:
+        images += [_Image(file, Part.TRAIN, []) for file in _loose_images(root)]
+    for folder, part in parts.items():
+        start = len(str(folder / "x")) - 1
+        for entry in entries(folder):
+            before = len(images)
+            for file in walk(entry.path) if entry.is_dir() else [entry.path]:
+                if is_image(file):
+                    images.append(_Image(file, part, composed(file[start:]).split("/")[:-1]))
+                elif entry.is_dir():
+                    others.append(file)
+            is_class = entry.is_dir() and entry.name.lower() not in ANNOTATION_FOLDERS
+            if is_class and len(images) == before and part == Part.TRAIN:
+                empty.append(f"{entry.path}: a class folder without images")
+    if not images or (empty and spec.label_pattern is None and any(i.folders for i in images)):
+        raise InputError(listed(_expected(root), empty if images else ["it holds no images"]))
     start = len(str(root / "x")) - 1
-    ids = [composed(file[start:]).replace(os.sep, "/") for file in files]
-    skipped = f"{len(others)} file(s) are not images: {examples([o[start:] for o in others])}"
-    notes = [composed(skipped)] if others else []
-    return Listing(
-        images=[Path(file) for file in files],
-        labels=labels,
-        classes=classes.tolist(),
-        ids=ids,
-        parts=np.array(parts),
-        notes=notes + (_layout_notes(ids) if root in folders else []),
-    )
+    if others:
+        names = [composed(file[start:]) for file in others]
+        notes.append(f"{len(others)} file(s) are not images: {examples(names)}")
+    classes = {image.file[start:]: "".join(image.folders[:1]) for image in images}
+    if masks := find_masks(root, classes, spec.masks):
+        names = sorted(map(composed, masks))
+        notes.append(f"{len(masks):,} mask(s) are left out (see data.masks): {examples(names)}")
+    return [image for image in images if image.file[start:] not in masks]
 
 
-def _layout_notes(ids: list[str]) -> list[str]:
+def _expected(root: Path) -> str:
+    return f"{root} should hold a folder of images per class, or a label file that lists them"
+
+
+def _no_class_folders(root: Path, images: list[_Image]) -> InputError:
+    names = [composed(Path(image.file).name) for image in images]
+    problems = [f"{name}: not inside a class folder, so it has no label" for name in names]
+    return InputError(f"{listed(_expected(root), problems)}\n{pattern_advice(names)}")
+
+
+def pattern_advice(names: list[str]) -> str:
+    """Offers a pattern that would sort these files into a few classes, if a usual one does."""
+    advice = "If the labels are in the files' names, give a data.label_pattern"
+    for pattern in _USUAL_PATTERNS:
+        labels = [in_name(pattern, name) for name in names]
+        classes = sorted(set(labels) - {""})
+        if 2 * labels.count("") < len(names) and 2 <= len(classes) <= len(names) / 3:
+            return f"{advice}: `sweep init --label-pattern '{pattern}'` finds {examples(classes)}."
+    return f"{advice}."
+
+
+def _take_inner_parts(images: list[_Image]) -> bool:
+    """`cat/train` and `cat/test` are a split."""
+    classed = [image for image in images if image.folders]
+    parts = [PART_NAMES.get("".join(image.folders[1:2]).lower()) for image in classed]
+    if None in parts or len(set(parts)) < 2:
+        return False
+    for image in classed:
+        image.part = PART_NAMES[image.folders.pop(1).lower()]
+    return True
+
+
+def _groups(images: list[_Image]) -> list[str]:
+    """The first folder inside a class. One name is one group, in whichever classes it occurs."""
+    by_class = defaultdict(list)
+    for image in images:
+        by_class[image.part, *image.folders[:1]].append(image)
+    for members in by_class.values():
+        # `cat/cat/` and `cat/images/` only wrap the whole class.
+        while len(inner := {"".join(each.folders[1:2]) for each in members}) == 1:
+            if not (name := inner.pop()) or not _is_wrapper(name, members[0].folders[0]):
+                break
+            for each in members:
+                del each.folders[1]
+    return ["".join(image.folders[1:2]) for image in images]
+
+
+def _is_wrapper(name: str, label: str) -> bool:
+    return name.casefold() == label.casefold() or name.lower() in CONTAINER_WORDS
+
+
+def _groups_beside_names(images: list[_Image], pattern: str) -> list[str]:
+    """With labels in the names, a folder is a group unless it is a split, wrapper or class."""
+    shared = set.intersection(*(set(image.folders) for image in images))
+    groups = []
+    for image in images:
+        label = in_name(pattern, "/".join([*image.folders, Path(image.file).name]))
+        named = (each for each in image.folders if each not in shared and part_named(each) is None)
+        groups.append(next((each for each in named if not _is_wrapper(each, label)), ""))
+    return groups
+
+
+def _pooling_notes(images: list[_Image]) -> list[str]:
     """The same folders inside every class folder may be the real classes, or a split."""
     inner = defaultdict(set)
-    for name, *below, _ in (each.split("/") for each in ids):
-        inner[name].update(below[:1])
+    for image in images:
+        if image.folders:
+            inner[image.folders[0]].update(image.folders[1:2])
     shared = sorted(set.intersection(*inner.values()))
     if len(inner) < 2 or len(shared) < 2:
         return []
     return [f"the classes are {examples(sorted(inner))}; each pools its folders {examples(shared)}"]
 
 
-def _part_folders(root: Path) -> dict[Path, Part]:
+def _part_folders(root: Path, spec: DataSpec, notes: list[str]) -> dict[Path, Part]:
     """`train` may also be a class, beside `bus` and `car`; then it holds no folders."""
-    folders = [Path(entry) for entry in entries(root) if entry.is_dir()]
+    folders = _subfolders(root)
     parts = {f: PART_NAMES[f.name.lower()] for f in folders if f.name.lower() in PART_NAMES}
     parts = parts or _parts_by_word(folders)
     split = len(set(parts.values())) > 1
-    nested = any(entry.is_dir() for folder in parts for entry in entries(folder))
-    if not (nested or (split and len(parts) == len(folders))):
+    if not (any(map(_subfolders, parts)) or (split and len(parts) == len(folders))):
         return {root: Part.TRAIN}
-    strays = [f.name for f in folders if f not in parts and any(map(is_image, walk(f)))]
-    if strays:
-        raise InputError(
-            f"{root} has {examples([f.name for f in parts])} with class folders inside, but also "
-            f"images in {examples(strays)}. Move those into train, val or test, or out of the way."
-        )
-    return parts
+    if strays := [composed(f.name) for f in folders if f not in parts and _has_images(f)]:
+        if spec.unlabelled == "stop":
+            raise DroppableError(
+                f"{root} has {examples([f.name for f in parts])} with class folders inside, but "
+                f"also images in {examples(strays)}. Move those into train, val or test, or leave "
+                "them out with `data.unlabelled: drop`.",
+                "unlabelled",
+            )
+        notes.append(f"the images in {examples(strays)} are left out, as they are in no split")
+    return {_undoubled(folder): part for folder, part in parts.items()}
+
+
+def _undoubled(folder: Path) -> Path:
+    """Unpacking `train.zip` into `train` gives `train/train`; Keras wants `test/images`."""
+    inner = entries(folder)
+    if len(inner) == 1 and inner[0].is_dir():
+        name = inner[0].name
+        if name == folder.name or name.lower() in CONTAINER_WORDS:
+            return Path(inner[0])
+    return folder
 
 
 def _parts_by_word(folders: list[Path]) -> dict[Path, Part]:
@@ -91,7 +258,7 @@ def _parts_by_word(folders: list[Path]) -> dict[Path, Part]:
         folder: PART_NAMES[word]
         for folder in folders
         for word in re.findall("[a-z]+", folder.name.lower())
-        if word in PART_NAMES and any(map(is_image, walk(folder)))
+        if word in PART_NAMES and _has_images(folder)
     }
     kinds = set(parts.values())
     if 1 < len(kinds) < len(parts):

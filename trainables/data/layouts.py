@@ -1,29 +1,49 @@
-"""Choosing the reader for a study's data."""
+"""Choosing the reader for a study's data. Each is imported only when it is needed."""
 
 from pathlib import Path
 from pkgutil import resolve_name
 
 from trainables import cache
+from trainables.data.files import LABEL_FILE_ENDINGS
 from trainables.data.published import PUBLISHED
 from trainables.data.source import Source
-from trainables.data.spec import DataSpec
+from trainables.data.spec import READING_KEYS, DataSpec
 from trainables.errors import InputError, nearest
 
 
 def open_source(spec: DataSpec) -> Source:
     if spec.name is not None:
+        _refuse_reading_keys(spec, "a published data set")
         return resolve_name(PUBLISHED[spec.name].reader)(cache.data_root())
     path = Path(spec.path or "")
-    if path.is_dir():
-        return resolve_name("trainables.data.folder:class_folders")(path)
     if not path.exists():
         hint = nearest(path.name, [each.name for each in path.parent.glob("*")])
         raise InputError(f"data.path: {path} does not exist. {hint}")
-    if path.suffix.lower() == ".npz":
+    layouts = _possible_layouts(path)
+    if spec.layout not in (None, *layouts):
+        raise InputError(f"data.layout: {path} can be read only as {' or '.join(layouts)}")
+    if layouts == ("arrays",):
+        _refuse_reading_keys(spec, "an .npz file")
         return resolve_name("trainables.data.arrays:archive")(path)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return resolve_name("trainables.data.manifest:manifest")(path, spec)
+    return resolve_name("trainables.data.own_data:own_images")(path, spec)
+
+
+def _possible_layouts(path: Path) -> tuple[str, ...]:
+    if path.is_dir():
+        return "class-folders", "manifest", "file-names"
+    if path.suffix.lower() == ".npz":
+        return ("arrays",)
+    if path.suffix.lower() in LABEL_FILE_ENDINGS:
+        return ("manifest",)
     raise InputError(
-        f"data.path: {path} is not a folder, a CSV manifest or an .npz file. "
-        "Unpack an archive, or save a spreadsheet as CSV."
+        f"data.path: {path} is not a folder, a manifest (CSV, JSON Lines, Parquet or a list) or "
+        "an .npz file. Unpack an archive, or save a spreadsheet as CSV."
     )
+
+
+def _refuse_reading_keys(spec: DataSpec, kind: str) -> None:
+    """Otherwise a filter or a pattern would seem to apply, and do nothing."""
+    harmless = {"layout", "columns", "label_separator"}
+    given = spec.model_dump(include=set(READING_KEYS) - harmless, exclude_defaults=True)
+    if given and not spec.borrowed:
+        raise InputError(f"data.{next(iter(given))} is for image files, and not for {kind}")

@@ -1,154 +1,241 @@
-"""A CSV manifest: a path and one or more labels per row, and perhaps a split and a group."""
+"""Label files that list images, one for all of them or one for each split."""
 
-import re
-import unicodedata
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from pathlib import Path
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from trainables.data.files import composed
-from trainables.data.sheet import Row, read_rows
-from trainables.data.source import PART_NAMES, Listing, Part, Source
-from trainables.data.spec import DataSpec
-from trainables.errors import InputError, examples, listed
+from trainables.data.columns import Roles, find_column, find_roles, path_column, plain, ticked
+from trainables.data.files import composed, has_image_ending, tidy
+from trainables.data.image_search import ImageSearch, Mention
+from trainables.data.label_file import read_cells
+from trainables.data.source import PART_NAMES, Layout, Part, part_named
+from trainables.data.spec import DataSpec, as_list
+from trainables.data.table import Table, by_value, make_rows
+from trainables.errors import InputError, examples, suggestion
 
-
-@dataclass
-class _Image:
-    line: int
-    file: Path
-    part: Part
-    group: str
-    labels: set[str] = field(default_factory=set)
+_NAMED_FOLDERS = 12  # more image folders than this are not written into a study
 
 
-def manifest(file: Path, spec: DataSpec) -> Source:
-    try:
-        listing = _list(*read_rows(file, spec.columns), file.parent, spec.label_separator)
-    except (InputError, OSError) as error:
-        raise InputError(f"{file}: {error}") from None
-    options = spec.columns.model_dump(), spec.label_separator
-    return Source([file, *listing.images], lambda: listing, decodes=True, options=options)
+@dataclass(frozen=True)
+class Manifest:
+    root: Path  # the data's folder
+    name: str  # the file's path within it
+    cells: pd.DataFrame
+    path: str  # the column that names the images
+    embedded: bool  # whether that column holds the images themselves
+
+    @classmethod
+    def read(cls, search: ImageSearch, name: str, spec: DataSpec, head: bool = False) -> "Manifest":
+        file, embedded = search.root / name, None
+        with _about(file):
+            if file.suffix.lower() == ".parquet":
+                from trainables.data.parquet import read_parquet
+
+                cells, embedded = read_parquet(file, spec)
+            else:
+                cells = read_cells(file, spec, head)
+            path = embedded or path_column(cells, spec, search.knows)
+        cells = cells if embedded else cells[(cells != "").any(axis=1)]
+        return cls(search.root, name, cells, path, embedded is not None)
+
+    @property
+    def home(self) -> str:
+        """Its folder, to put before a path: "" or "train/"."""
+        return self.name[: self.name.rfind("/") + 1]
+
+    @property
+    def part(self) -> Part | None:
+        return part_named(self.name)
+
+    def roles(self, spec: DataSpec) -> Roles:
+        with _about(self.root / self.name):
+            return find_roles(self.cells, spec, self.path)
+
+    def image_names(self) -> list[str]:
+        return [_normalised(name) for name in self.cells[[self.path]].iloc[:, 0].tolist()]
 
 
-def _list(rows: list[Row], unused: list[str], folder: Path, separator: str | None) -> Listing:
-    pattern = _separator_pattern({cells["label"] for _, cells in rows}, separator)
-    images: dict[str, _Image] = {}
-    problems = []
-    for line, cells in rows:
-        written, split = cells["path"].replace("\\", "/"), cells.get("split", "train")
-        if not written or split.lower() not in PART_NAMES:
-            why = f"the split is '{split}', not train, val or test" if written else "no path"
-            problems.append(f"line {line}: {why}")
-            continue
-        part, group = PART_NAMES[split.lower()], _tidy(cells.get("group", ""))
-        new = _Image(line, _locate(folder, written), part, group)
-        image = images.setdefault(composed(Path(written).as_posix()), new)
-        if (image.part, image.group) != (part, group):
-            problems.append(
-                f"line {line}: {written} has another split or group in line {image.line}"
-            )
-        pieces = re.split(pattern, cells["label"]) if pattern else [cells["label"]]
-        image.labels |= {_tidy(piece) for piece in pieces} - {""}
-
-    several = [name for name, image in images.items() if len(image.labels) > 1]
-    if not several:
-        problems += [f"line {each.line}: no label" for each in images.values() if not each.labels]
-    classes = sorted(set().union(*(image.labels for image in images.values())))
-    problems += _near_twins(classes) + _merged_cells(list(images.values()))
-    if problems or not images:
-        raise InputError(listed("the manifest has problems", problems or ["it lists no images"]))
-
-    ids = sorted(images)  # so that sorting the sheet changes no split
-    ordered, numbers = [images[name] for name in ids], {name: n for n, name in enumerate(classes)}
-    labels = np.zeros(
-        (len(ids), len(classes)) if several else len(ids), np.int8 if several else int
+def read_manifests(manifests: Sequence[Manifest], search: ImageSearch, spec: DataSpec) -> Table:
+    roles = [each.roles(spec) for each in manifests]
+    several = len(manifests) > 1
+    # Shards of one split, such as test-0.parquet and test-1.parquet, are no split of their own.
+    split = len({each.part or Part.TRAIN for each in manifests}) > 1
+    frames, wanted = [], []
+    for manifest, role in zip(manifests, roles, strict=True):
+        with _about(manifest.root / manifest.name):
+            rows = _rows(manifest, role, search, split)
+            if several:
+                rows["place"] = [f"{composed(manifest.name)} {place}" for place in rows["place"]]
+            wanted.append(_wanted_cells(manifest, spec))
+        frames.append(rows)
+    rows, cells = (pd.concat(each, ignore_index=True) for each in (frames, wanted))
+    rows, cells = rows[rows.pop("filled").astype(bool)], cells.fillna("")
+    ids = rows["id"].tolist()
+    order = sorted(range(len(ids)), key=ids.__getitem__)  # so that sorting a sheet changes no split
+    files = [each.root / each.name for each in manifests]
+    return Table(
+        rows=rows.iloc[order],
+        layout=_layout(manifests, roles, search, spec),
+        origin=search.root if several else files[0],
+        label_files=files,
+        cells=cells,
+        notes=_unused_notes(roles[0], spec),
+        no_label="no label" if roles[0].labels else "the name does not match data.label_pattern",
     )
-    for row, image in enumerate(ordered):
-        if several:
-            labels[row, [numbers[name] for name in image.labels]] = 1
-        else:
-            labels[row] = numbers[next(iter(image.labels))]
-    groups = _spelt_alike([image.group for image in ordered])
-    notes = _group_notes(groups, unused)
-    if several:
-        count = f"{len(several)} image(s) have several labels"
-        notes.append(f"multi-label, because {count}, such as {several[0]}")
-    return Listing(
-        images=[image.file for image in ordered],
-        labels=labels,
-        classes=classes,
-        ids=ids,
-        parts=np.array([image.part for image in ordered]),
-        groups=groups,
-        notes=notes,
-    )
 
 
-def _merged_cells(images: list[_Image]) -> list[str]:
-    """A spreadsheet saves a merged cell's text in its first row alone."""
-    named = [image.group.casefold() for image in images if image.group]
-    blank = [image.line for image in images if not image.group]
-    many = len(blank) > max(len(images) / 4, 1)
-    if not (many and images[0].group and len(set(named)) == len(named)):
+def unlisted_notes(table: Table, search: ImageSearch) -> list[str]:
+    """For images in the data's folder that no label file names."""
+    listed = set(table.rows["id"].tolist())
+    images = map(composed, filter(has_image_ending, search.files))
+    if not (others := [name for name in images if name not in listed]):
         return []
-    return [
-        f"line {blank[0]}: no group, and no group has a second image. If the cells were merged, "
-        "write the group in every row; if there are no groups, remove the column."
-    ]
+    return [f"{len(others):,} image(s) are in no label file, and are not used: {examples(others)}"]
 
 
-def _spelt_alike(groups: list[str]) -> list[str]:
-    """P3 and p3 are one patient."""
-    spellings = {name.casefold(): name for name in sorted(set(groups))}
-    return [spellings[name.casefold()] for name in groups]
+@contextmanager
+def _about(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{file}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror or error}") from None
 
 
-def _group_notes(groups: list[str], unused: list[str]) -> list[str]:
-    if any(groups):
-        alone = groups.count("")
-        return [f"{alone:,} image(s) have no group, and count as independent"] if alone else []
-    advice = "If one says which images belong together, name it as data.columns.group"
-    return [f"these columns are not used: {examples(unused)}. {advice}"] if unused else []
+def _normalised(name: str) -> str:
+    name = name.replace("\\", "/")
+    odd = "./" in name or "//" in name or name.endswith(("/", "/."))
+    return PurePosixPath(name).as_posix() if odd else name
 
 
-def _tidy(text: str) -> str:
-    """Any run of blanks, such as a no-break space or a padding NUL, counts as one space."""
-    return " ".join(composed(text).replace("\0", " ").split())
+def _rows(manifest: Manifest, roles: Roles, search: ImageSearch, split: bool) -> pd.DataFrame:
+    cells, own = manifest.cells, manifest.part or Part.TRAIN
+    labels = _labels(cells, roles)
+    splits = cells[roles.split].tolist() if roles.split else None
+    if manifest.embedded:
+        ids, files = _embedded_images(manifest)
+    else:
+        paths = search.locate(_mentions(manifest, labels, splits), manifest.home)
+        front = os.path.join(search.root, "")  # noqa: PTH118  (far quicker than a Path per row)
+        ids = [composed(path) for path in paths]
+        files = [path if path.startswith("/") else front + path for path in paths]
+    used = [name for name in (roles.path, roles.split, roles.group, *roles.labels) if name]
+    word = "row" if manifest.name.lower().endswith(".parquet") else "line"
+    return make_rows(
+        len(cells),
+        id=ids,
+        file=files,
+        label=labels,
+        split=splits or (own if split else Part.TRAIN).name,
+        group=cells[roles.group].tolist() if roles.group else "",
+        place=[f"{word} {number}" for number in cells.index.tolist()],
+        filled=manifest.embedded or (cells[used] != "").any(axis=1).tolist(),
+    )
 
 
-def _locate(folder: Path, written: str) -> Path:
-    if written.isascii():
-        return folder / written
-    spellings = [folder / unicodedata.normalize(form, written) for form in ("NFC", "NFD")]
-    return next(filter(Path.exists, [folder / written, *spellings]), folder / written)
+def _mentions(manifest: Manifest, labels: list[Any], splits: list[str] | None) -> list[Mention]:
+    names = manifest.image_names()
+    parts = [manifest.part or Part.TRAIN] * len(names)
+    # Only where names recur does a split column say which folder an image lies in.
+    if splits and len(set(names)) < len(names):
+        parts = [PART_NAMES.get(each.lower(), Part.TRAIN) for each in splits]
+    return list(map(Mention, names, parts, labels))
 
 
-def _separator_pattern(cells: set[str], separator: str | None) -> str | None:
-    """Semicolons and bars part labels. Commas do if a piece is also a whole cell elsewhere."""
-    if separator is not None:
-        return re.escape(separator) or None
-    pieces = Counter(piece.strip() for cell in cells if "," in cell for piece in cell.split(","))
-    if pieces.keys() & (cells - {""}):
-        return "[;|,]"
-    if any(count > 1 for count in pieces.values()):
-        example = min(cell for cell in cells if "," in cell)
+def _embedded_images(manifest: Manifest) -> tuple[list[str], list[str]]:
+    """An id ends in the image's original name, so that patterns can read it."""
+    from trainables.data.parquet import extract_images
+
+    folder = extract_images(manifest.root / manifest.name, manifest.path)
+    names = manifest.cells[manifest.path]
+    ids = [composed(f"{manifest.name}/{row:09}/{name}".rstrip("/")) for row, name in names.items()]
+    return ids, [f"{folder}/{row}" for row in names.index]
+
+
+def _labels(cells: pd.DataFrame, roles: Roles) -> list[Any]:
+    if len(roles.labels) < 2:
+        return cells[roles.labels[0]].tolist() if roles.labels else [""] * len(cells)
+    if (marks := ticked(cells[roles.labels])) is None:
         raise InputError(
-            f"'{example}' could be one label or several. Set data.label_separator to ',' for "
-            "several, or to '' for one."
+            f"as there are several label columns ({examples(roles.labels)}), each must hold 1 or 0 "
+            "in every row. Choose other rows with data.keep, or name a single column."
         )
-    return "[;|]"
+    # Roboflow ticks a column `Unlabeled` for an image of no class.
+    classes = [None if plain(name) == "unlabeled" else tidy(name) for name in roles.labels]
+
+    def named(row: tuple[bool, ...]) -> tuple[str, ...]:
+        return tuple(sorted(name for name, on in zip(classes, row, strict=True) if on and name))
+
+    return by_value(pd.Series(list(map(tuple, marks.to_numpy().tolist()))), named).tolist()
 
 
-def _near_twins(classes: list[str]) -> list[str]:
-    """Single letters may well differ by case alone; words that do are typing slips."""
-    spellings = defaultdict(list)
-    for name in classes:
-        spellings[name.casefold() if len(name) > 1 else name].append(name)
-    return [
-        f"the labels {' and '.join(map(repr, names))} differ only in case"
-        for names in spellings.values()
-        if len(names) > 1
+def _wanted_cells(manifest: Manifest, spec: DataSpec) -> pd.DataFrame:
+    """The columns that `data.keep` names, under the names that it uses."""
+    header, found = list(manifest.cells.columns), {}
+    for name in spec.keep or ():
+        if (column := find_column(name, header)) is not None:
+            found[name] = manifest.cells[[column]].iloc[:, 0]
+        elif name not in ("label", "split", "group") and not spec.borrowed:
+            raise InputError(f"data.keep: no column '{name}'. {suggestion(name, header)}")
+    return pd.DataFrame(found, manifest.cells.index, dtype=object)
+
+
+def _unused_notes(roles: Roles, spec: DataSpec) -> list[str]:
+    filters = {find_column(name, roles.unused) for name in spec.keep or ()}
+    unused = [name for name in roles.unused if name not in filters]
+    if not unused or roles.group or spec.group_pattern:
+        return []
+    advice = "If one says which images belong together, name it as data.columns.group"
+    return [f"these columns are not used: {examples(unused)}. {advice}"]
+
+
+def _layout(
+    manifests: Sequence[Manifest], roles: list[Roles], search: ImageSearch, spec: DataSpec
+) -> Layout:
+    names, first = [each.name for each in manifests], roles[0]
+    settings: dict[str, Any] = {"layout": "manifest"}
+    if Path(spec.path or "").is_dir():
+        settings["manifests"] = names
+    folders = _outermost(search.found_in)
+    if "" not in folders and 0 < len(folders) <= _NAMED_FOLDERS:
+        settings["images"] = folders
+    shared = first.settings().items()
+    columns = {
+        role: name
+        for role, name in shared
+        if all((role, name) in r.settings().items() for r in roles)
+    }
+    if columns := columns | spec.columns.model_dump(exclude_none=True):
+        settings["columns"] = columns
+    words = [f"labels in {examples([composed(name) for name in names])}"]
+    if len(first.labels) > 1:
+        words[0] += ", a column per class"
+    elif first.labels:
+        words[0] += f", column '{first.labels[0]}'"
+    else:
+        words = [f"labels in the names of the images in {composed(names[0])}"]
+    if manifests[0].embedded:
+        words.append("images embedded")
+    elif shown := as_list(settings.get("images")):
+        words.append(f"images in {examples(shown)}")
+    words += [
+        f"{role} in column '{columns[role]}'" for role in ("split", "group") if columns.get(role)
     ]
+    return Layout("; ".join(words), settings)
+
+
+def _outermost(folders: set[str]) -> list[str]:
+    """If they are many, as with a folder per patient, the folders above them."""
+    names = {folder.rstrip("/") for folder in folders}
+    while len(names) > _NAMED_FOLDERS:
+        if (above := set(map(posixpath.dirname, names))) == names:
+            break
+        names = above
+    return sorted(names)

@@ -1,11 +1,16 @@
 """What a reader hands to the decoded cache."""
 
+import functools
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+from trainables.errors import InputError
 
 # Told (done, total) while images are decoded.
 Progress = Callable[[int, int], None]
@@ -28,6 +33,38 @@ PART_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), Part.VALIDATION),
     **dict.fromkeys(("test", "testing"), Part.TEST),
 }
+
+
+@functools.lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    """`trainLabels_v2.csv` has the words train, labels, v and csv."""
+    return tuple(word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+
+
+@functools.lru_cache(maxsize=4096)
+def part_named(path: str) -> Part | None:
+    """By the innermost file or folder that names just one, as `train_images` does."""
+    for name in reversed(path.split("/")):
+        if len(parts := {PART_NAMES[word] for word in words(name) if word in PART_NAMES}) == 1:
+            return parts.pop()
+    return None
+
+
+class DroppableError(InputError):
+    """Some images cannot be used, and setting `data.<key>` to drop would leave them out."""
+
+    def __init__(self, message: str, key: str = "", expected: bool = False) -> None:
+        super().__init__(message)
+        self.key = key
+        self.expected = expected  # as a competition's unlabelled test images are
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the data turned out to be kept."""
+
+    description: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)  # the `data` keys that say so
 
 
 @dataclass(frozen=True)
@@ -61,3 +98,4 @@ class Source:
     read: Callable[[], Listing]
     decodes: bool = False  # whether the listing holds files rather than arrays
     options: object = None  # anything else that the listing depends on
+    layout: Layout = field(default_factory=Layout)

@@ -1,0 +1,129 @@
+"""Finding, among the files in a folder, the label files of its images."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trainables.data.columns import Roles, UnclearLabelError
+from trainables.data.files import LABEL_FILE_ENDINGS, composed
+from trainables.data.image_search import ImageSearch
+from trainables.data.manifest import Manifest
+from trainables.data.source import Part
+from trainables.data.spec import DataSpec
+from trainables.errors import InputError, examples
+
+_NEVER = re.compile(r"submission|readme|licen[cs]e|requirements", re.IGNORECASE)
+_MOST_IN_A_FOLDER = 30  # more text files than this are captions or boxes, one for each image
+
+
+@dataclass
+class Candidates:
+    manifests: list[Manifest] = field(default_factory=list)  # files that list these images
+    faults: dict[str, InputError] = field(default_factory=dict)  # tables that cannot be read
+
+
+def find_candidates(search: ImageSearch, spec: DataSpec) -> Candidates:
+    everything = ImageSearch(search.root, ()) if search.folders else search
+    names = [name for name in everything.files if name.lower().endswith(LABEL_FILE_ENDINGS)]
+    crowds = Counter(posixpath.dirname(name) for name in names if not _is_parquet(name))
+    found = Candidates()
+    for name in names:
+        crowded = crowds[posixpath.dirname(name)] > _MOST_IN_A_FOLDER and name.endswith(".txt")
+        if crowded or name.startswith("../") or _NEVER.search(posixpath.basename(name)):
+            continue
+        try:
+            if not _is_parquet(name):  # most tables without a path column are turned away here
+                Manifest.read(search, name, spec, head=True)
+            manifest = Manifest.read(search, name, spec)
+        except InputError as error:
+            found.faults[name] = error
+            continue
+        if manifest.embedded or search.knows_any(manifest.image_names(), manifest.home):
+            found.manifests.append(manifest)
+    return found
+
+
+def choose(found: Candidates, spec: DataSpec) -> tuple[list[Manifest], list[str]]:
+    """One label file for each split, and notes on those that are left alone."""
+    roles: dict[str, Roles] = {}
+    errors: dict[str, InputError] = {}
+    for manifest in sorted(found.manifests, key=lambda each: each.part or Part.TRAIN):
+        try:
+            roles[manifest.name] = manifest.roles(spec)
+        except InputError as error:
+            errors[manifest.name] = error
+    labelled = [each for each in found.manifests if each.name in roles]
+    leading = [each for each in labelled if each.part in (None, Part.TRAIN)]
+    # A doubt about the training file is not settled by reading some other file.
+    doubts = [each for each in found.manifests if each.name in errors and each.part != Part.TEST]
+    if not labelled or (doubts and not any(roles[each.name].sure for each in leading)):
+        raise errors[max(doubts or found.manifests, key=lambda each: each.cells.shape[1]).name]
+    lead = roles[max(leading or labelled, key=lambda each: roles[each.name].sure).name]
+    alike = [each for each in labelled if _has_labels_like(each, roles[each.name], lead)]
+    chosen = _one_per_part(alike or labelled)
+    _refuse_faulty_siblings(chosen, found.faults | errors)
+    names = {each.name for each in chosen}
+    others = [composed(each.name) for each in found.manifests if each.name not in names]
+    note = f"these files list images too, but are left alone: {examples(others)}"
+    return chosen, [note] if others else []
+
+
+def _is_parquet(name: str) -> bool:
+    return name.lower().endswith(".parquet")
+
+
+def _has_labels_like(manifest: Manifest, roles: Roles, lead: Roles) -> bool:
+    """A competition's test file has no label column, or one placeholder in all of it."""
+    if not roles.labels:
+        return True
+    if not (roles.sure and lead.sure) and set(roles.labels).isdisjoint(lead.labels):
+        return False
+    values = set(manifest.cells[roles.labels].to_numpy().ravel().tolist())
+    placeholder = manifest.part == Part.TEST and len(values) == 1 and len(manifest.cells) > 1
+    return bool(values - {""}) and not placeholder
+
+
+def _one_per_part(manifests: list[Manifest]) -> list[Manifest]:
+    by_part: dict[Part | None, list[Manifest]] = defaultdict(list)
+    for manifest in manifests:
+        by_part[manifest.part].append(manifest)
+    if Part.TRAIN in by_part and len(by_part.keys() - {None}) > 1:
+        by_part.pop(None, None)  # a list of everything, beside one for each split
+    elif None in by_part:
+        by_part[None] += by_part.pop(Part.TRAIN, [])
+    for rivals in by_part.values():
+        if len(rivals) > 1 and not _are_pieces(rivals):
+            raise InputError(
+                f"which of {examples([composed(each.name) for each in rivals])} in "
+                f"{rivals[0].root} holds the labels? Give that file as the path, or list one "
+                "for each split as data.manifests."
+            )
+    return [each for part in sorted(by_part, key=lambda part: part or 0) for each in by_part[part]]
+
+
+def _are_pieces(manifests: list[Manifest]) -> bool:
+    """Numbered shards in one folder, or a file in each folder for the images beside it."""
+    homes = {each.home for each in manifests}
+    if len({re.sub(r"-[0-9a-f]{16}|\d+", "", Path(each.name).name) for each in manifests}) > 1:
+        return False
+    if all(each.embedded for each in manifests):
+        return len(homes) == 1
+    names = [each.home + name for each in manifests for name in set(each.image_names())]
+    return len(set(names)) == len(names)
+
+
+def _refuse_faulty_siblings(chosen: list[Manifest], faults: dict[str, InputError]) -> None:
+    """A broken `valid/_classes.csv` or shard must not just shrink the data."""
+    kinds = {_kind(each.name) for each in chosen}
+    for name, error in faults.items():
+        withheld = isinstance(error, UnclearLabelError) and "test" in name.lower()
+        if _kind(name) in kinds and not withheld:
+            raise error
+
+
+def _kind(name: str) -> str:
+    """Equal for the files of all splits and shards."""
+    parts = r"train(ing)?|val(id(ation)?)?|dev|test(ing)?"
+    return re.sub(rf"-[0-9a-f]{{16}}|{parts}|\d+", "", name.lower())

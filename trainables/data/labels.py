@@ -1,0 +1,186 @@
+"""From the text of label cells to classes."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainables.data.files import tidy
+from trainables.errors import InputError
+
+Labels = tuple[str, ...]
+Cell = str | Labels  # text to be parted, or labels that are apart already
+
+_NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?")
+_WHOLE = re.compile(r"(-?\d+)\.0+")
+_LIST = re.compile(r"\[.*\]|\(.*\)|\{.*\}", re.DOTALL)
+_QUOTED = re.compile(r"""(?:^|(?<=[\s,]))(?:"([^"]*)"|'([^']*)')(?=[\s,]|$)""")
+# How Excel and pandas write a missing value. No class is called this.
+_NEVER_LABELS = {"#n/a", "<na>", "#value!", "#ref!"}
+# These mean a missing value among numbers, but may be classes among words: NA is North America.
+_NOT_NUMBERS = {"na", "n/a", "nan", "null", "none", "?", "-", "."}
+
+
+@dataclass(frozen=True)
+class Parsed:
+    labels: dict[Cell, Labels]
+    parted: bool  # whether some cell lists several labels beyond doubt
+    notes: list[str]
+
+
+def parse(cells: Collection[Cell], separator: str | None) -> Parsed:
+    """Each distinct cell's labels. How to read one cell depends on what the others hold."""
+    texts = {cell for cell in cells if isinstance(cell, str)}
+    split, guessed = _splitter(texts, separator)
+    pieces = {cell: {tidy(each) for each in split(cell)} - {""} for cell in texts}
+    names = set().union(*pieces.values())
+    missing = _missing_values(names)
+    plain = whole_numbers(names - missing)
+    labels: dict[Cell, Labels] = {cell: cell for cell in cells if isinstance(cell, tuple)}
+    labels |= {cell: tuple(sorted({plain[p] for p in pieces[cell] - missing})) for cell in texts}
+    respelt = sorted(name for name in plain if plain[name] != name)
+    notes = [f"labels such as {name} and {plain[name]} are one class" for name in respelt[:1]]
+    several = [cell for cell in texts if len(labels[cell]) > 1]
+    parted = any(not guessed or re.search("[;|]", cell) for cell in several)
+    return Parsed(labels, parted, notes)
+
+
+def _splitter(cells: set[str], separator: str | None) -> tuple[Callable[[str], list[str]], bool]:
+    """Also whether the separator is one that may be part of a name."""
+    if separator is not None:
+        return (lambda cell: cell.split(separator) if separator else [cell]), False
+    if _are_lists(cells):
+        return _list_items, False
+    if _commas_part(cells):
+        return re.compile("[;|,]").split, True
+    if not any(";" in cell or "|" in cell for cell in cells) and _spaces_part(cells):
+        return str.split, True
+    return re.compile("[;|]").split, False
+
+
+def _are_lists(cells: set[str]) -> bool:
+    """`['cat', 'dog']` or `[3, 7]`, as Python writes them. `[other]` among words is a name."""
+    bracketed = {cell for cell in cells if _LIST.fullmatch(cell)}
+    quoted = any(_QUOTED.search(cell[1:-1]) for cell in bracketed)
+    square = {cell for cell in bracketed if cell.startswith("[")}
+    bins = any(cell[:1] + cell[-1:] in ("(]", "[)") for cell in cells)  # [0, 10] beside (10, 20]
+    commas = any("," in cell for cell in square)
+    return quoted or (not bins and (commas or square == cells - {""}))
+
+
+def _list_items(cell: str) -> list[str]:
+    if not _LIST.fullmatch(cell):
+        return [cell]
+    inner = cell[1:-1].strip()
+    items = ["".join(found) for found in _QUOTED.findall(inner)]
+    if not items:
+        items = re.split(r"[,\s]+", inner) if _all_numbers(inner.split()) else inner.split(",")
+    if len(items) > 2 and {comparable(item) for item in items} <= {"0", "1"}:
+        raise InputError(
+            f"the label '{cell:.40}' holds a 1 or 0 for each class. Give each class a column of "
+            "its own, or list the classes' names."
+        )
+    return items
+
+
+def _commas_part(cells: set[str]) -> bool:
+    """They do if a piece is also a whole cell elsewhere."""
+    pieces = Counter(piece.strip() for cell in cells if "," in cell for piece in cell.split(","))
+    if pieces.keys() & (cells - {""}):
+        return True
+    if any(count > 1 for count in pieces.values()):
+        raise _undecided(min(cell for cell in cells if "," in cell), ",")
+    return False
+
+
+def _spaces_part(cells: set[str]) -> bool:
+    """`scab rust` may be two labels, but `golden retriever` beside `retriever` is one."""
+    words = {text: text.split() for text in map(tidy, cells) if text}
+    spaced = {text: each for text, each in words.items() if len(each) > 1}
+    if not spaced:
+        return False
+    combined = [text for text, each in spaced.items() if all(word in words for word in each)]
+    uses = Counter(word for each in words.values() for word in set(each))
+    if len(combined) >= 3 and len(combined) * 2 >= len(spaced):
+        return True
+    if _all_numbers(uses) and len(set(map(len, words.values()))) > 1:
+        return True
+    # Tags recur in many combinations, whereas a name usually has a word of its own.
+    recurring = [text for text, each in spaced.items() if all(uses[word] > 1 for word in each)]
+    sets = {frozenset(each) for each in words.values()}
+    extended = [text for text in recurring if _has_part_in(spaced[text], sets)]
+    firsts, lasts = ({each[at] for each in spaced.values()} for at in (0, -1))
+    shuffled = len(words) >= len(uses) and bool(firsts & lasts)
+    if combined or len(extended) * 4 >= len(words) or shuffled or _all_numbers(uses):
+        raise _undecided(min(combined or extended or spaced), " ")
+    return False
+
+
+def _has_part_in(words: list[str], sets: set[frozenset[str]]) -> bool:
+    """Whether these words less one are another cell."""
+    return any(frozenset(words) - {word} in sets for word in words)
+
+
+def _undecided(example: str, separator: str) -> InputError:
+    return InputError(
+        f"'{example}' could be one label or several. Set data.label_separator to '{separator}' "
+        "for several, or to '' for one."
+    )
+
+
+def _all_numbers(names: Collection[str]) -> bool:
+    return bool(names) and all(_NUMBER.fullmatch(name) for name in names)
+
+
+def _missing_values(names: set[str]) -> set[str]:
+    never = {name for name in names if name.lower() in _NEVER_LABELS}
+    doubtful = {name for name in names if name.lower() in _NOT_NUMBERS}
+    return never | doubtful if _all_numbers(names - never - doubtful) else never
+
+
+def whole_numbers(names: Collection[str]) -> dict[str, str]:
+    """Each name's spelling: `1.0` becomes `1` if some number is written in both ways."""
+    short = {name: found[1] if (found := _WHOLE.fullmatch(name)) else name for name in names}
+    return short if len(set(short.values())) < len(short) else {name: name for name in names}
+
+
+def comparable(value: str) -> str:
+    """Equal for a cell and the same value in YAML, which reads `007` as 7 and `TRUE` as True."""
+    text = tidy(value).casefold()
+    if not _NUMBER.fullmatch(text):
+        return text
+    whole = _WHOLE.fullmatch(text)
+    return text if "." in text and not whole else str(int(whole[1] if whole else text))
+
+
+def in_name(pattern: str, path: str) -> str:
+    """What the pattern captures in a file's name, or "" if it does not match."""
+    found = re.search(pattern, path if "/" in pattern else path.rpartition("/")[2])
+    return (found[found.re.groups] or "") if found else ""
+
+
+def near_twins(classes: Iterable[str]) -> list[str]:
+    """Single letters may well differ by case alone; words that do are typing slips."""
+    spellings = defaultdict(list)
+    for name in classes:
+        joined = re.sub(r"(?<=[^\W\d_]{2})_(?=[^\W\d_])|(?<!\d)\s|\s(?!\d)", "", name)
+        spellings[joined.casefold() if len(joined) > 1 else joined].append(name)
+    return [
+        f"the classes {' and '.join(map(repr, names))} differ only in case or spaces. "
+        "Spell them alike, or further apart."
+        for names in spellings.values()
+        if len(names) > 1
+    ]
+
+
+def encode(labels: Sequence[Labels], classes: Sequence[str], multilabel: bool) -> np.ndarray:
+    """(N,) class numbers, or for multi-label data (N, K) of 1 and 0."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    columns = np.array([numbers[name] for each in labels for name in each], int)
+    if not multilabel:
+        return columns
+    matrix = np.zeros((len(labels), len(classes)), np.int8)
+    matrix[np.repeat(np.arange(len(labels)), [len(each) for each in labels]), columns] = 1
+    return matrix

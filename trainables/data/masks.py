@@ -1,0 +1,66 @@
+"""Telling segmentation masks from the images that they lie beside."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from trainables.data.decode import UNREADABLE, open_image
+from trainables.data.files import without_ending
+from trainables.data.source import words
+from trainables.errors import InputError, examples
+
+MASK_WORDS = {"mask", "masks", "segmentation", "segmentations", "trimap", "trimaps"}
+MASK_WORDS |= {"gt", "groundtruth", "truth"}
+_WORD = "|".join(sorted({*MASK_WORDS, "seg"}, key=len, reverse=True))
+_MARK = re.compile(rf"[-_. ](?:{_WORD})(?:[-_ ]?\d+)?$|^(?:{_WORD})[-_. ]", re.IGNORECASE)
+_SAMPLE = 7
+
+
+def find_masks(root: Path, classes: Mapping[str, str], choice: str | None) -> set[str]:
+    """Of the paths in `classes`, those such as `7_mask.png` or `masks/7.png` beside `7.jpg`.
+
+    Photos of face masks are named like that too, so unless `choice` says, their pixels decide.
+    """
+    if choice == "keep" or not re.search(_WORD, "\n".join(classes).lower()):
+        return set()
+    marked = set(filter(_is_marked, classes))
+    by_name = defaultdict(list)
+    for path in sorted(classes.keys() - marked):
+        by_name[_stem(path)].append(path)
+    originals = {path: by_name.get(_MARK.sub("", _stem(path)), []) for path in sorted(marked)}
+    suspects = [path for path in originals if originals[path]]
+    if not suspects or choice == "drop":
+        return set(suspects)
+    sample = suspects[:: len(suspects) // _SAMPLE + 1]
+    flatter = [_is_flat(root / path) and not _is_flat(root / originals[path][0]) for path in sample]
+    if 2 * sum(flatter) > len(sample):
+        return set(suspects)
+    # In a class of their own, they are simply that class.
+    if mixed := [path for path in suspects if classes[path] in map(classes.get, originals[path])]:
+        raise InputError(
+            f"{len(mixed):,} file(s) in {root} are named as other images' masks, but their pixels "
+            f"leave doubt: {examples(mixed)}. Set data.masks to drop or keep."
+        )
+    return set()
+
+
+def _stem(path: str) -> str:
+    return without_ending(path.rpartition("/")[2])
+
+
+def _is_marked(path: str) -> bool:
+    folder = path.rpartition("/")[0]
+    return _MARK.search(_stem(path)) is not None or not MASK_WORDS.isdisjoint(words(folder))
+
+
+def _is_flat(file: Path) -> bool:
+    """Whether a few grey levels fill the picture, allowing for blurred or compressed edges."""
+    try:
+        with open_image(file) as image:
+            levels = np.bincount(np.asarray(image.convert("L")).ravel() // 8)
+    except UNREADABLE:
+        return False
+    return bool(np.sort(levels)[-4:].sum() >= 0.9 * levels.sum())
