@@ -1,5 +1,7 @@
 """The `sweep` command. Commands import what they need when they run, so `--help` is instant."""
 
+import io
+import os
 import pkgutil
 import sys
 from pathlib import Path
@@ -13,8 +15,21 @@ from trainables.errors import SweepError
 _COMMANDS = Path(__file__).with_name("commands")
 
 
+def _ignore_the_locale() -> None:
+    """Files and their names are UTF-8 everywhere. What a terminal cannot show is escaped."""
+    if sys.getfilesystemencoding() != "utf-8" and os.environ.get("PYTHONUTF8") != "1":
+        # Python fixes this when it starts. Workers inherit it; the terminal keeps its own encoding.
+        os.environ.setdefault("PYTHONIOENCODING", f"{sys.getfilesystemencoding()}:backslashreplace")
+        arguments = [sys.executable, *sys.orig_argv[1:]]
+        os.execve(sys.executable, arguments, {**os.environ, "PYTHONUTF8": "1"})
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
 class _Commands(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        _ignore_the_locale()
         collect_rarely()
         return super().__call__(*arguments, **options)
 

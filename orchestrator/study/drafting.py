@@ -2,81 +2,198 @@
 
 import json
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
 
 import search_spaces
+from orchestrator.study.files import Document
+from orchestrator.study.loading import checked_name
+from orchestrator.study.merging import override_layer
+from orchestrator.study.resolving import within
 from trainables.data.dataset import Dataset
 from trainables.data.inspection import Findings, inspect
 from trainables.data.layouts import open_source
 from trainables.data.loading import load_dataset
-from trainables.data.source import Progress
-from trainables.data.spec import DataSpec
-from trainables.data.splits import make_split
+from trainables.data.source import DroppableError, Progress, Source
+from trainables.data.spec import READING_KEYS, DataSpec
+from trainables.data.splits import groups_of, make_split
 from trainables.errors import InputError
 
 _PHOTO_SIDE = 96  # from here on, pretrained weights are the better start
 _FEW = 2000  # images, below which they are worth a try at any size
 _MANY = 20_000  # above which a CPU gets smaller images, and one split in place of folds
 _SKEW = 3
+_STRIDE = 32  # of the pretrained networks
+_COMMENTS = {
+    "subfolders": "or pooled, if the folders inside a class mean nothing",
+    "unlabelled": "images without a label are left out",
+    "missing_files": "rows whose image is missing are left out",
+}
 
 
-def draft_study(path: Path, gpu: bool, progress: Progress) -> tuple[Path, Findings]:
-    """Decodes the images as the study will, which finds damaged ones and fills the cache."""
+def draft_study(
+    path: Path, name: str | None, overrides: Mapping[str, Any], gpu: bool, progress: Progress
+) -> tuple[Path, Findings]:
+    """Decodes the images as the study will, which finds damaged ones and fills the cache.
+
+    Raises if the layout is unclear. Other problems are in the findings, and the study is written.
+    """
     path = path.expanduser().resolve()
-    file = Path(f"{path.name if path.is_dir() else path.stem}.yaml")
-    if os.path.lexists(file):
-        raise InputError(f"{file} exists already. Run it, or move it away to get a new one.")
-    findings = inspect(open_source(DataSpec(path=str(path))).read())
-    photos, slow = findings.side >= _PHOTO_SIDE, findings.images > _MANY and not gpu
-    stride = 32  # of the pretrained networks
-    size = min(findings.side, 64)
-    if photos:
-        size = min(round(findings.side / stride) * stride, 128 if slow else 224)
-    as_they_are = len(findings.sizes) == 1 and max(next(iter(findings.sizes))) <= 64
-    spec = DataSpec(
-        path=str(path), size=None if as_they_are else max(size, 4), folds=1 if slow else 5
-    )
+    file = _study_file(path, name)
+    given = _given_keys(overrides)
+    source, data, refusals = _open(given | {"path": str(path)})
+    _check_columns_apply(given, source)
+    findings = inspect(source.read(), source.layout.description)
+    findings.problems += refusals.values()
+    slow = findings.images > _MANY and not gpu
+    data = {"size": _size(findings, slow), "folds": 1 if slow else 5} | data
+    spec = DataSpec.model_validate(data)
     try:
-        spec = _check(load_dataset(spec, progress), spec, findings)
+        dataset = load_dataset(spec, progress)
+        findings.units = len(np.unique(groups_of(dataset)))
+        if "folds" not in given:
+            spec = _with_possible_folds(dataset, spec, findings)
+        _check_split(dataset, spec, findings)
     except InputError as error:
         findings.problems.append(str(error))
+    # The study does not leave those images out yet.
+    findings.notes = [n for n in findings.notes if not any(f"data.{k}" in n for k in refusals)]
+    _write(file, _text(spec, _reading_lines(data, set(refusals)), findings, gpu, slow))
+    return file, findings
 
+
+def _study_file(path: Path, name: str | None) -> Path:
+    usual = path.name if path.is_dir() else path.stem
+    with within("--name"):
+        file = Path(f"{checked_name(usual if name is None else name.removesuffix('.yaml'))}.yaml")
+    if os.path.lexists(file):
+        raise InputError(f"{file} exists already. Run it, move it away, or give another --name.")
+    return file
+
+
+def _given_keys(overrides: Mapping[str, Any]) -> Document:
+    allowed = (*READING_KEYS, "size", "folds")
+    for dotted in overrides:
+        section, key, *_ = f"{dotted}.".split(".")
+        if section != "data" or key not in allowed:
+            keys = ", ".join(f"data.{key}" for key in allowed)
+            raise InputError(f"--set {dotted}: `init` takes {keys}. Edit the study for the rest.")
+    return override_layer({}, dict(overrides)).get("data", {})
+
+
+def _open(data: Document) -> tuple[Source, Document, dict[str, str]]:
+    """With the keys that describe its layout, and by key what only dropping images would mend."""
+    refusals = {}
+    while True:
+        with within("data"):
+            spec = DataSpec.model_validate(data)
+        try:
+            source = open_source(spec)
+        except DroppableError as error:  # go on without them, to report on the rest as well
+            data = data | {error.key: "drop"}
+            if not error.expected:
+                refusals[error.key] = str(error)
+        else:
+            stated = spec.model_dump(exclude_unset=True, exclude={"columns"})
+            return source, source.layout.settings | stated, refusals
+
+
+def _check_columns_apply(given: Document, source: Source) -> None:
+    if "columns" in given and source.layout.settings["layout"] != "manifest":
+        raise InputError(
+            f"--label and --group name columns of a label file, but this data has none: it is "
+            f"{source.layout.description}."
+        )
+
+
+def _size(findings: Findings, slow: bool) -> int | None:
+    """None keeps small images as they are."""
+    if len(findings.sizes) == 1 and max(next(iter(findings.sizes))) <= 64:
+        return None
+    if findings.side >= _PHOTO_SIDE:
+        return min(round(findings.side / _STRIDE) * _STRIDE, 128 if slow else 224)
+    return max(min(findings.side, 64), 4)
+
+
+def _with_possible_folds(dataset: Dataset, spec: DataSpec, findings: Findings) -> DataSpec:
+    """Fewer folds suit small classes. Too few subfolders are a question for the user instead."""
+    if "subfolders" in spec.model_fields_set:
+        dataset = replace(dataset, groups=np.full(len(dataset.ids), ""))
+    for folds in range(spec.folds, 1, -1):
+        fewer = spec.model_copy(update={"folds": folds})
+        try:
+            make_split(dataset, fewer)
+        except InputError:
+            continue
+        if folds < spec.folds:
+            findings.notes.append(f"the smallest class allows only {folds} folds")
+        return fewer
+    return spec
+
+
+def _check_split(dataset: Dataset, spec: DataSpec, findings: Findings) -> None:
+    if twins := len(dataset.digests) - len(np.unique(dataset.digests)):
+        findings.notes.append(f"{twins:,} exact duplicate(s), which stay with their originals")
+    notes = make_split(dataset, spec).notes
+    findings.notes += [note for note in notes if note not in findings.notes]
+
+
+def _reading_lines(data: Document, unsettled: set[str]) -> list[str]:
+    """A key that would drop images unasked is there to be switched on, behind a `#`."""
+    lines = []
+    for key in DataSpec.model_fields:
+        if key in READING_KEYS and data.get(key) is not None:
+            value = data[key] if key in ("layout", "masks", *_COMMENTS) else _yaml(data[key])
+            comment = (
+                f" # {_COMMENTS[key]}" if key in _COMMENTS and value in ("drop", "groups") else ""
+            )
+            lines.append(f"{'# ' if key in unsettled else ''}{key}: {value}{comment}")
+    return lines
+
+
+def _yaml(value: Any) -> str:
+    """On one line, with all text in quotes, so that `007` and `no` stay text."""
+    if isinstance(value, dict):
+        pairs = (f"{_key(key)}: {_yaml(each)}" for key, each in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_yaml, value))}]"
+    if isinstance(value, str) and value.isprintable():
+        return "'" + value.replace("'", "''") + "'"
+    return json.dumps(value)
+
+
+def _key(name: str) -> str:
+    return name if name in ("path", "label", "split", "group") else _yaml(name)
+
+
+def _text(spec: DataSpec, reading: list[str], findings: Findings, gpu: bool, slow: bool) -> str:
     environment = Environment(
         loader=PackageLoader("orchestrator.study", "."), trim_blocks=True, lstrip_blocks=True
     )
-    text = environment.get_template("draft.yaml.jinja").render(
+    photos = findings.side >= _PHOTO_SIDE
+    return environment.get_template("draft.yaml.jinja").render(
         schema=Path(search_spaces.__file__).with_name("study.schema.json").as_uri(),
-        path=json.dumps(Path(os.path.relpath(path)).as_posix(), ensure_ascii=False),
+        path=_yaml(Path(os.path.relpath(spec.path or "")).as_posix()),
+        reading=reading,
         spec=spec,
         own_split=len(findings.parts) > 1,
         skewed=findings.imbalance >= _SKEW and not findings.multilabel,
         photos=photos,
         features=photos or findings.images <= _FEW,
         gpu=gpu,
-        slow=slow,
+        slow=slow and spec.folds == 1,
     )
+
+
+def _write(file: Path, text: str) -> None:
     try:
         with file.open("x", encoding="utf-8") as stream:
             stream.write(text)
     except OSError as error:
         raise InputError(f"cannot write {file}: {error.strerror}") from None
-    return file, findings
-
-
-def _check(dataset: Dataset, spec: DataSpec, findings: Findings) -> DataSpec:
-    """With as many folds as the smallest class allows."""
-    if twins := len(dataset.digests) - len(np.unique(dataset.digests)):
-        findings.notes.append(f"{twins:,} exact duplicate(s), which stay with their originals")
-    while True:
-        try:
-            notes = make_split(dataset, spec).notes
-        except InputError:
-            if spec.folds <= 2:
-                raise
-            spec = spec.model_copy(update={"folds": spec.folds - 1})
-        else:
-            findings.notes += [note for note in notes if note not in findings.notes]
-            return spec

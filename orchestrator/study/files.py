@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml.reader import ReaderError
 
 import search_spaces
-from trainables.errors import InputError, suggestion
+from trainables.data.files import text_encoding
+from trainables.errors import InputError, invisible, suggestion
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 12
@@ -41,7 +43,8 @@ def read_study(file: Path) -> Document:
         raise InputError(f"a study file may have at most {MAX_BYTES:,} bytes")
     document = parse_yaml(content)
     if not isinstance(document, dict):
-        raise InputError("a study is a mapping with at least the keys `data` and `model`")
+        hint = invisible(document) if isinstance(document, str) else ""
+        raise InputError(f"a study is a mapping with at least the keys `data` and `model`. {hint}")
     return document
 
 
@@ -54,7 +57,7 @@ def parse_yaml(content: bytes | str) -> Any:
             _check_depth(depth)
         return _plain(YAML(typ="safe", pure=True).load(content), 0, [0])
     except YAMLError as error:
-        raise InputError(_explain(error)) from None
+        raise InputError(_explain(error, content)) from None
     except (ValueError, TypeError) as error:  # such as a date that does not exist
         raise InputError(f"a value cannot be read: {error}") from None
 
@@ -79,17 +82,44 @@ def _plain(value: Any, depth: int, seen: list[int]) -> Any:
     if seen[0] > MAX_VALUES:
         raise InputError(f"a study may hold at most {MAX_VALUES:,} values")
     if isinstance(value, dict):
+        for key in filter(invisible, map(str, value)):
+            raise InputError(f"the key {key!r} cannot be read. {invisible(key)} Type it anew.")
         return {str(key): _plain(each, depth + 1, seen) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(each, depth + 1, seen) for each in value]
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def _explain(error: YAMLError) -> str:
+def _explain(error: YAMLError, content: bytes | str) -> str:
+    if isinstance(error, ReaderError) and error.encoding == "unicode" and error.character:
+        return f"character {error.position + 1} is not allowed. {invisible(chr(error.character))}"
     mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
     if mark is None:
         return f"this is not UTF-8 text ({str(error).splitlines()[0]}). Save it as UTF-8."
     hint = " (indent with spaces, not tabs)" if "'\\t'" in str(problem) else ""
     if "escape" in str(problem):
         hint = " (write a Windows path in single quotes, or with forward slashes)"
-    return f"line {mark.line + 1}: {problem}{hint}"
+    return f"line {mark.line + 1}: {problem}{hint}{_invisible_cause(content)}"
+
+
+def _invisible_cause(content: bytes | str) -> str:
+    """Names a character that cannot be seen, if the text is sound with a space in its place."""
+    if isinstance(content, bytes):
+        content = content.decode(text_encoding(content), errors="replace")
+    lines = content.removeprefix("\ufeff").split("\n")
+    for number, line in enumerate(lines):
+        for blank in (" ", "") if invisible(line) else ():
+            mended = [
+                "".join(blank if invisible(c) else c for c in each) for each in lines[number:]
+            ]
+            if _is_yaml(lines[:number] + mended) and not _is_yaml(lines[: number + 1] + mended[1:]):
+                return f". The cause is in line {number + 1}. {invisible(line)} Type it anew."
+    return ""
+
+
+def _is_yaml(lines: list[str]) -> bool:
+    try:
+        list(YAML(typ="safe", pure=True).parse("\n".join(lines)))
+    except YAMLError:
+        return False
+    return True

@@ -39,7 +39,7 @@ class Loader:
     def load(
         self, file: Path, name: str | None = None, overrides: Mapping[str, Any] = {}
     ) -> list[Sweep]:
-        name = _checked(file.stem if name is None else name)
+        name = checked_name(file.stem if name is None else name)
         with within(str(file)):
             base, variants = _read(file)
             sweeps = []
@@ -47,7 +47,7 @@ class Loader:
                 if self.only and variant and {variant, f"{name}/{variant}"}.isdisjoint(self.only):
                     continue
                 with within("" if variant is None else f"variant {variant}"):
-                    full = name if variant is None else f"{name}/{_checked(variant)}"
+                    full = name if variant is None else f"{name}/{checked_name(variant)}"
                     document = self._document(file, [base, layer], ())
                     flags = override_layer(document, dict(overrides))
                     with within("--set"):
@@ -104,7 +104,7 @@ def _read(file: Path) -> tuple[Document, dict[str | None, Document]]:
     return anchored(document, file.parent), layers
 
 
-def _checked(name: str) -> str:
+def checked_name(name: str) -> str:
     if not name.strip(". ") or "/" in name or not name.isprintable():
         raise InputError(f"{name!r} cannot be a name: use printable characters, and no slash")
     if len(name.encode()) > MAX_NAME_BYTES:

@@ -11,7 +11,7 @@ from orchestrator.study.files import Document
 from orchestrator.study.schema import Study
 from orchestrator.study.space import Choices, Dimension, Range, dimension_of
 from trainables.data.spec import DataSpec
-from trainables.errors import InputError, nearest
+from trainables.errors import InputError, invisible, nearest
 from trainables.models.catalogue import options_class
 from trainables.settings import Settings
 from trainables.training.recipe import Recipe
@@ -135,7 +135,7 @@ def _sentence(problems: list[ErrorDetails], searchable: bool) -> str:
         return f"{sentence} {nearest(str(value), valid)}".strip()
     if searchable and isinstance(value, list):
         return f"{sentence} To search these, write {{choices: {value!r:.80}}}."
-    return sentence
+    return f"{sentence} {invisible(value) if isinstance(value, str) else ''}".strip()
 
 
 def _names_a_type(part: str) -> bool:

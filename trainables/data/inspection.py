@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +18,13 @@ _SHOWN_CLASSES = 20
 
 @dataclass
 class Findings:
+    layout: str
     images: int
     counts: dict[str, int]  # by class
     parts: dict[Part, int]
     sizes: Counter[Size]
-    groups: int
+    groups: int  # that have a name
+    units: int  # what a split keeps together: a group, an image with its copies, or a lone image
     multilabel: bool
     notes: list[str]
     problems: list[str] = field(default_factory=list)
@@ -35,6 +38,18 @@ class Findings:
     def imbalance(self) -> float:
         return max(self.counts.values()) / max(min(self.counts.values()), 1)
 
+    def facts(self) -> dict[str, Any]:
+        """For JSON."""
+        return {
+            "images": self.images,
+            "classes": list(self.counts),
+            "groups": self.units,
+            "multilabel": self.multilabel,
+            "layout": self.layout,
+            "notes": self.notes,
+            "problems": self.problems,
+        }
+
     def __str__(self) -> str:
         counts = Counter(self.counts).most_common()
         shown = [f"{name} {count:,}" for name, count in counts]
@@ -42,6 +57,7 @@ class Findings:
             shown[_SHOWN_CLASSES - 5 : -5] = ["…"]
         kind = "labels, several to an image" if self.multilabel else "classes"
         lines = [
+            f"Layout: {self.layout}",
             f"{self.images:,} images of {len(counts)} {kind}: {', '.join(shown)}",
             f"Imbalance: the largest class has {self.imbalance:.1f} times the smallest's images",
         ]
@@ -59,7 +75,8 @@ class Findings:
         )
 
 
-def inspect(listing: Listing) -> Findings:
+def inspect(listing: Listing, layout: str) -> Findings:
+    """`units` knows nothing of copies until the images are decoded."""
     labels, images = listing.labels, listing.images
     if isinstance(images, np.ndarray):
         sizes = Counter({(images.shape[1], images.shape[2]): len(images)})
@@ -67,12 +84,16 @@ def inspect(listing: Listing) -> Findings:
         sizes = Counter(each.size for each in read_headers(images))
     counts = (labels == 1).sum(0) if labels.ndim == 2 else np.bincount(labels)
     parts = Counter(() if listing.parts is None else listing.parts.tolist())
+    groups = Counter(listing.groups or [""] * len(labels))
+    lone = groups.pop("", 0)
     return Findings(
+        layout=layout,
         images=len(labels),
         counts=dict(zip(listing.classes, counts.tolist(), strict=False)),
         parts={Part(part): parts[part] for part in sorted(parts)},
         sizes=sizes,
-        groups=len(set(listing.groups or ()) - {""}),
+        groups=len(groups),
+        units=len(groups) + lone,
         multilabel=labels.ndim == 2,
         notes=list(listing.notes),
     )
