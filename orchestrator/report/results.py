@@ -14,6 +14,7 @@ from orchestrator.report.stats.inference import Estimate
 from orchestrator.search.baseline import baseline_of
 from orchestrator.search.recommendation import recommend
 from orchestrator.search.summary import Baseline, Best, CandidateSummary, Summary
+from trainables.data.splits import Split
 from trainables.evidence import Evidence, Pictures
 from trainables.metrics import merit, score
 
@@ -109,7 +110,8 @@ class Winner(ReportedSweep):
 
     @property
     def test_ids(self) -> np.ndarray:
-        return self.source.evidence.ids[self.test.rows]
+        """Places in the test set, whose fingerprint covers its order. Names may be disguised."""
+        return np.searchsorted(Split(self.source.evidence.sides).test, self.test.rows)
 
     def estimate_on(self, metric: str, ids: np.ndarray) -> Estimate:
         """On those of its test images that have these ids."""
@@ -126,9 +128,9 @@ class Winner(ReportedSweep):
         return self._estimates[metric]
 
     def _predictions(self, rows: np.ndarray, probabilities: np.ndarray) -> Predictions:
-        """In the order of their ids, so that two sweeps' predictions pair up."""
+        """In the order of their rows, so that two sweeps' predictions pair up."""
         evidence = self.source.evidence
-        order = np.argsort(evidence.ids[rows], kind="stable")
+        order = np.argsort(rows)
         rows = rows[order]
         return Predictions(rows, evidence.labels[rows], probabilities[order], evidence.groups[rows])
 

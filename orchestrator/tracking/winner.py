@@ -17,7 +17,7 @@ from trainables.evidence import Pictures
 
 _NEEDED = (
     *("torch", "torchvision", "timm", "safetensors", "numpy", "pillow"),
-    *("pydantic", "filelock", "platformdirs", "mlflow"),
+    *("pydantic", "filelock", "platformdirs", "psutil", "mlflow"),
 )
 
 
