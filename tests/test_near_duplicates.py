@@ -68,6 +68,12 @@ def test_many_copies_of_one_photo_are_one_set(tmp_path):
     assert sets(load(tmp_path, copies | others)) == {frozenset(copies)}
 
 
+def test_many_noisy_copies_are_one_set():
+    originals = thumbnails(30)
+    copies = originals[0] + np.random.default_rng(0).normal(0, 12, (40, 32, 32))
+    assert search([*originals, *copies.clip(0, 255)]).tolist() == [*range(30), *[0] * 40]
+
+
 def test_blank_images_and_a_lone_one_are_no_copies(tmp_path):
     blanks = {f"a/{n}.png": Image.new("L", (20, 20), 60 * n) for n in range(4)}
     assert sets(load(tmp_path / "blank", blanks)) == set()

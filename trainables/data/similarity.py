@@ -16,6 +16,7 @@ FARTHEST = 0.5  # that a copy can be
 _UNRELATED = 1.4
 _RANK, _RATIO = 10, 0.35  # a copy is less than 0.35 times as far as the tenth look-alike
 _ALMOST_EQUAL = 0.15  # nearer images are not counted as look-alikes, or many copies would hide
+_CLUMP = 0.3
 
 # A descriptor holds the coarse terms of a thumbnail's cosine transform, less the mean. Mirroring
 # changes only the sign of those that are odd from left to right; the even ones come first.
@@ -97,12 +98,20 @@ def _links(descriptors: np.ndarray, rows: np.ndarray, others: np.ndarray) -> lis
 
 def _radii(products: np.ndarray) -> np.ndarray:
     """For each row, the distance within which another image is a copy."""
-    if products.shape[1] < _RANK:
-        look_alike = np.full(len(products), _UNRELATED)
-    else:
-        distinct = np.where(products > _product(_ALMOST_EQUAL), 0, products)
-        look_alike = _distance(np.partition(distinct, -_RANK, axis=1)[:, -_RANK])
+    look_alike = _look_alike(products, _ALMOST_EQUAL)
+    # Many copies that differ more than that still stand out, as a clump with nothing around it.
+    crowded = np.flatnonzero(look_alike < _CLUMP)
+    beyond = _look_alike(products[crowded], _CLUMP)
+    look_alike[crowded] = np.where(_RATIO * beyond > _CLUMP, beyond, look_alike[crowded])
     return np.minimum(_RATIO * look_alike, FARTHEST)
+
+
+def _look_alike(products: np.ndarray, skipped: float) -> np.ndarray:
+    """For each row, the distance of the tenth nearest image of those beyond `skipped`."""
+    if products.shape[1] < _RANK:
+        return np.full(len(products), _UNRELATED)
+    distinct = np.where(products > _product(skipped), 0, products)
+    return _distance(np.partition(distinct, -_RANK, axis=1)[:, -_RANK])
 
 
 def _cells(descriptors: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
