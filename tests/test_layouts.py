@@ -43,6 +43,7 @@ def test_a_test_file_with_other_columns_has_no_labels(tmp_path):
     listing = read(make(tmp_path, *(f"jpeg/{n}.jpg" for n in range(1, 5)), **texts))
     assert labels(listing) == {"jpeg/1.jpg": "0", "jpeg/2.jpg": "1"}
     notes = "\n".join(listing.notes)
+    assert read(tmp_path, columns={"group": "sex"}).groups == ["f", "m"]
     assert "left alone: test.csv" in notes and "2 image(s) are in no label file" in notes
 
 
@@ -52,6 +53,7 @@ def test_a_test_file_with_other_columns_has_no_labels(tmp_path):
         ("labels.csv", "file,label\n1.jpg,cat\n2.jpg,dog\n"),
         ("labels.csv", ",image_id,animal\n0,1,cat\n1,2,dog\n"),
         ("labels.csv", "My pets;\n\nscan;animal\n1.jpg;cat\n2.jpg;dog\n"),
+        ("labels.csv", "id,label\n1.0,cat\n2.0,dog\n"),
         ("labels.csv", "1.jpg,cat\n2.jpg,dog\n"),
         ("labels.csv", "path,label\n/old/disk/images/1.jpg,cat\n/old/disk/images/2.jpg,dog\n"),
         ("labels.csv", "path,label\nC:\\pets\\1.jpg,cat\nC:\\pets\\2.jpg,dog\n"),
@@ -112,6 +114,14 @@ def test_names_that_recur_are_told_apart_by_label_or_split(tmp_path):
     texts = {"a.csv": "file,label,split\n1.png,cat,train\n1.png,dog,test\n"}
     file = make(tmp_path / "b", "train/1.png", "test/1.png", **texts) / "a.csv"
     assert labels(read(file)) == {"test/1.png": "dog", "train/1.png": "cat"}
+
+
+def test_a_label_file_that_names_other_images_is_not_passed_over(tmp_path):
+    text = {"a.csv": "id,label\nx,cat\ny,dog\n"}
+    with pytest.raises(InputError, match=r"a.csv: no row names an image that is here \(x, y\)"):
+        read(make(tmp_path / "1", *PETS, **text))
+    make(tmp_path / "2", "cat_images/1.png", "dog_images/1.png", **text)
+    assert read(tmp_path / "2").classes == ["cat_images", "dog_images"]
 
 
 def test_rival_label_files_need_a_choice(tmp_path):

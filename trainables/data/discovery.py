@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainables.data.columns import Roles, UnclearLabelError
+from trainables.data.columns import Roles
 from trainables.data.files import LABEL_FILE_ENDINGS, composed
 from trainables.data.image_search import ImageSearch
 from trainables.data.manifest import Manifest
@@ -42,6 +42,10 @@ def find_candidates(search: ImageSearch, spec: DataSpec) -> Candidates:
             continue
         if manifest.embedded or search.knows_any(manifest.image_names(), manifest.home):
             found.manifests.append(manifest)
+        elif manifest.part != Part.TEST:  # a competition's test images are often not downloaded
+            first = examples(manifest.image_names()) or "it has no rows"
+            message = f"{search.root / name}: no row names an image that is here ({first})"
+            found.faults[name] = InputError(message)
     return found
 
 
@@ -63,6 +67,9 @@ def choose(found: Candidates, spec: DataSpec) -> tuple[list[Manifest], list[str]
     lead = roles[max(leading or labelled, key=lambda each: roles[each.name].sure).name]
     alike = [each for each in labelled if _has_labels_like(each, roles[each.name], lead)]
     chosen = _one_per_part(alike or labelled)
+    for each in found.manifests:
+        if each.part == Part.TEST and set(lead.labels).isdisjoint(each.cells.columns):
+            errors.pop(each.name, None)  # its labels are withheld
     _refuse_faulty_siblings(chosen, found.faults | errors)
     names = {each.name for each in chosen}
     others = [composed(each.name) for each in found.manifests if each.name not in names]
@@ -118,8 +125,7 @@ def _refuse_faulty_siblings(chosen: list[Manifest], faults: dict[str, InputError
     """A broken `valid/_classes.csv` or shard must not just shrink the data."""
     kinds = {_kind(each.name) for each in chosen}
     for name, error in faults.items():
-        withheld = isinstance(error, UnclearLabelError) and "test" in name.lower()
-        if _kind(name) in kinds and not withheld:
+        if _kind(name) in kinds:
             raise error
 
 

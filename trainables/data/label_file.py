@@ -28,6 +28,8 @@ _Start = tuple[str, int, list[str] | None]  # the delimiter, the lines above the
 def read_cells(file: Path, spec: DataSpec, head: bool = False) -> pd.DataFrame:
     """Text cells under their column names, indexed by line. `head` reads just the first lines."""
     lines = _read_lines(file, spec.encoding, _HEAD_LINES if head else None)
+    if not any(map(str.strip, lines)):
+        raise InputError("the file is empty")
     if file.suffix.lower() in (".jsonl", ".ndjson"):
         return _json_lines(lines)
     try:

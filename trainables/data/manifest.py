@@ -111,6 +111,8 @@ def _about(file: Path) -> Iterator[None]:
 
 def _normalised(name: str) -> str:
     name = name.replace("\\", "/")
+    if name.endswith(".0") and name[:-2].isdigit():  # an id that was saved as a fraction
+        return name[:-2]
     odd = "./" in name or "//" in name or name.endswith(("/", "/."))
     return PurePosixPath(name).as_posix() if odd else name
 

@@ -46,17 +46,15 @@ def _read_folder(root: Path, spec: DataSpec) -> Table:
     found = find_candidates(search, spec)
     if not found.manifests:
         return _without_manifest(found, search, spec)
-    if spec.layout == "manifest" or _names_columns(spec):
-        return _listed(*choose(found, spec), search, spec)
-    if spec.label_pattern is not None and not spec.borrowed:
-        return _listed(*choose(found, spec), search, spec)
-    if (folders := _plausible_class_folders(root, spec)) is None:
+    folders = None if _asks_for_manifest(spec) else _try_class_folders(root, spec)
+    if folders is None or len(_class_names(folders)) < 2:
         return _listed(*choose(found, spec), search, spec)
     return _folders_or_manifest(folders, found, search, spec)
 
 
-def _names_columns(spec: DataSpec) -> bool:
-    return not spec.borrowed and any(name for _, name in spec.columns)
+def _asks_for_manifest(spec: DataSpec) -> bool:
+    named = any(name for _, name in spec.columns) or spec.images or spec.label_pattern
+    return spec.layout == "manifest" or (bool(named) and not spec.borrowed)
 
 
 def _listed(
@@ -78,7 +76,8 @@ def _without_manifest(found: Candidates, search: ImageSearch, spec: DataSpec) ->
         raise next(iter(found.faults.values()), absent)
     if pattern is not None and not spec.borrowed:
         return file_names(root, spec)
-    if (table := _plausible_class_folders(root, spec)) is None or _are_containers(table):
+    table = _try_class_folders(root, spec)
+    if table is None or _are_containers(table):
         if pattern is not None and any(in_name(pattern, name) for name in search.files):
             return file_names(root, spec)
         if faults:
@@ -86,12 +85,11 @@ def _without_manifest(found: Candidates, search: ImageSearch, spec: DataSpec) ->
     return table or class_folders(root, spec)
 
 
-def _plausible_class_folders(root: Path, spec: DataSpec) -> Table | None:
+def _try_class_folders(root: Path, spec: DataSpec) -> Table | None:
     try:
-        table = class_folders(root, spec)
+        return class_folders(root, spec)
     except InputError:
         return None
-    return table if len(_class_names(table)) > 1 else None
 
 
 def _class_names(folders: Table) -> set[str]:
@@ -100,7 +98,9 @@ def _class_names(folders: Table) -> set[str]:
 
 def _are_containers(folders: Table) -> bool:
     """Whether the would-be classes are called `images_part_1`, `batch2` and the like."""
-    return not any(CONTAINER_WORDS.isdisjoint(words(name)) for name in _class_names(folders))
+    names = [{word for word in words(name) if len(word) > 1} for name in _class_names(folders)]
+    alike = all(each - CONTAINER_WORDS == names[0] - CONTAINER_WORDS for each in names)
+    return alike and all(each & CONTAINER_WORDS for each in names)
 
 
 def _are_numbered(folders: Table) -> bool:
