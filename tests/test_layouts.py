@@ -200,6 +200,11 @@ def test_parquet_with_embedded_images(tmp_path):
         read(tmp_path)
 
 
+def test_parquet_class_names_are_never_parted(tmp_path):
+    write_parquet(tmp_path / "a.parquet", [0, 1], {"names": ["crane", "crane, bird"]})
+    assert list(labels(read(tmp_path)).values()) == ["crane", "crane, bird"]
+
+
 def test_parquet_with_lists_of_labels(tmp_path):
     write_parquet(tmp_path / "a.parquet", [[0, 1], [1]], {"feature": {"names": ["x", "y"]}})
     assert list(labels(read(tmp_path / "a.parquet")).values()) == ["x+y", "y"]
@@ -210,6 +215,12 @@ def test_wrappers_are_looked_through(tmp_path):
     listing = read(make(tmp_path, *images, "preview.png", **{"docs/about.md": "Photos"}))
     assert [row[1:] for row in rows(listing)] == [(c, p, "") for p in (2, 0) for c in "xy"]
     assert "not preview.png beside it" in listing.notes[0]
+
+
+def test_a_folder_of_code_is_no_class_but_one_of_videos_is_missed(tmp_path):
+    assert read(make(tmp_path, "a/1.png", "b/1.png", **{"src/fit.py": ""})).classes == ["a", "b"]
+    with pytest.raises(InputError, match="c: a class folder without images"):
+        read(make(tmp_path, **{"c/1.mp4": ""}))
 
 
 def test_a_label_file_that_agrees_with_the_folders_counts_only_for_its_groups(tmp_path):

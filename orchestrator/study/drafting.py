@@ -69,7 +69,7 @@ def draft_study(
 
 def _study_file(path: Path, name: str | None) -> Path:
     usual = path.name if path.is_dir() else path.stem
-    with within("--name"):
+    with within("the study needs another --name"):
         file = Path(f"{checked_name(usual if name is None else name.removesuffix('.yaml'))}.yaml")
     if os.path.lexists(file):
         raise InputError(f"{file} exists already. Run it, move it away, or give another --name.")

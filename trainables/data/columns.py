@@ -79,7 +79,7 @@ def path_column(cells: pd.DataFrame, spec: DataSpec, is_image: Callable[[str], b
     usual = _usual("path", header, spec)
     sample = cells.iloc[:_SAMPLE]
     with_files = [name for name in header if _holds_files(sample, name)]
-    for found in ([name for name in usual if name in with_files], with_files, usual):
+    for found in ([name for name in usual if name in with_files], usual, with_files):
         if found:
             return _only("path", found)
     by_id = [name for word in _ID_NAMES.split() for name in header if plain(name) == word]

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from trainables.data.files import composed, entries, is_image, walk
+from trainables.data.files import LABEL_FILE_ENDINGS, composed, entries, is_image, walk
 from trainables.data.image_search import ANNOTATION_FOLDERS
 from trainables.data.labels import in_name
 from trainables.data.masks import MASK_WORDS, find_masks
@@ -20,6 +20,7 @@ from trainables.errors import InputError, examples, listed
 # Words for a folder that merely holds images, and names no class.
 CONTAINER_WORDS = {"image", "images", "img", "imgs", "photos", "pictures", "jpeg", "jpg", "png"}
 CONTAINER_WORDS |= {"batch", "data", "dataset", "files", "fold", "part"}
+_DOCUMENTS = (*LABEL_FILE_ENDINGS, ".md", ".pdf", ".json", ".xml", ".xlsx", ".py", ".ipynb")
 _PREVIEWS = 3  # so many pictures may lie beside a wrapper folder, as for a README
 _USUAL_PATTERNS = (r"^(.+?)[-_. ]*\(?\d+\)?\.\w+$", r"^([^-_. ]+)[-_. ]", r"[-_. ]([^-_. ]+)\.\w+$")
 
@@ -126,13 +127,14 @@ def _images(root: Path, parts: dict[Path, Part], spec: DataSpec, notes: list[str
     for folder, part in parts.items():
         start = len(str(folder / "x")) - 1
         for entry in entries(folder):
-            before = len(images)
+            before, files = len(images), []
             for file in walk(entry.path) if entry.is_dir() else [entry.path]:
                 if is_image(file):
                     images.append(_Image(file, part, composed(file[start:]).split("/")[:-1]))
                 elif entry.is_dir():
-                    others.append(file)
-            is_class = entry.is_dir() and entry.name.lower() not in ANNOTATION_FOLDERS
+                    files.append(file)
+            others += files
+            is_class = entry.is_dir() and not _holds_documents(entry.name, files)
             if is_class and len(images) == before and part == Part.TRAIN:
                 empty.append(f"{entry.path}: a class folder without images")
     if not images or (empty and spec.label_pattern is None and any(i.folders for i in images)):
@@ -146,6 +148,12 @@ def _images(root: Path, parts: dict[Path, Part], spec: DataSpec, notes: list[str
         names = sorted(map(composed, masks))
         notes.append(f"{len(masks):,} mask(s) are left out (see data.masks): {examples(names)}")
     return [image for image in images if image.file[start:] not in masks]
+
+
+def _holds_documents(name: str, files: list[str]) -> bool:
+    """Code and notes often come with the data. Any other folder without images is a lost class."""
+    documents = bool(files) and all(file.lower().endswith(_DOCUMENTS) for file in files)
+    return documents or name.lower() in ANNOTATION_FOLDERS
 
 
 def _expected(root: Path) -> str:

@@ -17,7 +17,7 @@ from trainables.data.spec import DataSpec
 from trainables.errors import InputError
 
 MAX_BYTES = 500_000_000
-_HEAD_LINES = 100
+_HEAD_LINES = 500
 _HEADER_ROWS = 30  # titles and notes may stand above the header
 _SPARE_COLUMNS = 4  # read beyond the header's last, to notice a row with too many cells
 _DELIMITERS = ",;\t|"

@@ -29,20 +29,22 @@ class Manifest:
     cells: pd.DataFrame
     path: str  # the column that names the images
     embedded: bool  # whether that column holds the images themselves
+    class_columns: Sequence[str]  # whose cells are known to hold one label each
 
     @classmethod
     def read(cls, search: ImageSearch, name: str, spec: DataSpec, head: bool = False) -> "Manifest":
         file, embedded = search.root / name, None
+        class_columns: list[str] = []
         with _about(file):
             if file.suffix.lower() == ".parquet":
                 from trainables.data.parquet import read_parquet
 
-                cells, embedded = read_parquet(file, spec)
+                cells, embedded, class_columns = read_parquet(file, spec)
             else:
                 cells = read_cells(file, spec, head)
             path = embedded or path_column(cells, spec, search.knows)
         cells = cells if embedded else cells[(cells != "").any(axis=1)]
-        return cls(search.root, name, cells, path, embedded is not None)
+        return cls(search.root, name, cells, path, embedded is not None, class_columns)
 
     @property
     def home(self) -> str:
@@ -119,7 +121,7 @@ def _normalised(name: str) -> str:
 
 def _rows(manifest: Manifest, roles: Roles, search: ImageSearch, split: bool) -> pd.DataFrame:
     cells, own = manifest.cells, manifest.part or Part.TRAIN
-    labels = _labels(cells, roles)
+    labels = _labels(manifest, roles)
     splits = cells[roles.split].tolist() if roles.split else None
     if manifest.embedded:
         ids, files = _embedded_images(manifest)
@@ -161,9 +163,15 @@ def _embedded_images(manifest: Manifest) -> tuple[list[str], list[str]]:
     return ids, [f"{folder}/{row}" for row in names.index]
 
 
-def _labels(cells: pd.DataFrame, roles: Roles) -> list[Any]:
-    if len(roles.labels) < 2:
-        return cells[roles.labels[0]].tolist() if roles.labels else [""] * len(cells)
+def _labels(manifest: Manifest, roles: Roles) -> list[Any]:
+    cells = manifest.cells
+    if not roles.labels:
+        return [""] * len(cells)
+    if len(roles.labels) == 1:
+        column = cells[roles.labels[0]]
+        if column.name in manifest.class_columns:
+            column = by_value(column, lambda name: (tidy(name),) if name else ())
+        return column.tolist()
     if (marks := ticked(cells[roles.labels])) is None:
         raise InputError(
             f"as there are several label columns ({examples(roles.labels)}), each must hold 1 or 0 "

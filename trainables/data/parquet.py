@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -18,8 +18,13 @@ from trainables.errors import InputError
 _BATCH_ROWS = 64  # images in memory at once
 
 
-def read_parquet(file: Path, spec: DataSpec) -> tuple[pd.DataFrame, str | None]:
-    """Text cells indexed by row, and the column of embedded images, which gives their names."""
+class Contents(NamedTuple):
+    cells: pd.DataFrame  # text, indexed by row
+    embedded: str | None  # the column of images; its cells are their original names
+    class_columns: list[str]  # where each cell is one class, whatever its name holds
+
+
+def read_parquet(file: Path, spec: DataSpec) -> Contents:
     try:
         with pq.ParquetFile(file) as parquet:
             schema = parquet.schema_arrow
@@ -32,7 +37,8 @@ def read_parquet(file: Path, spec: DataSpec) -> tuple[pd.DataFrame, str | None]:
                 columns[embedded] = _original_names(parquet, embedded) or [""] * count
     except pa.ArrowException as error:
         raise _unreadable(error) from None
-    return pd.DataFrame(columns, range(1, count + 1), dtype=object), embedded
+    single = [name for name in simple if "names" in features.get(name, ())]
+    return Contents(pd.DataFrame(columns, range(1, count + 1), dtype=object), embedded, single)
 
 
 def extract_images(file: Path, column: str) -> Path:

@@ -122,8 +122,11 @@ class _Checks:
         parts = by_value(rows["split"], lambda name: PART_NAMES.get(name.lower()))
         unknown = rows[parts.isna()]
         self._stop(
-            f"{place}: the split is '{split}', not train, val or test"
-            for place, split in zip(unknown["place"], unknown["split"], strict=True)
+            (
+                f"{place}: the split is '{split}', not train, val or test"
+                for place, split in zip(unknown["place"], unknown["split"], strict=True)
+            ),
+            "Correct them, choose rows with data.keep, or set data.columns.split to ''.",
         )
         groups = by_value(rows["group"], tidy)
         self._refuse_merged_cells(groups)
