@@ -217,6 +217,18 @@ def test_wrappers_are_looked_through(tmp_path):
     assert "not preview.png beside it" in listing.notes[0]
 
 
+def test_a_split_with_an_odd_name_is_no_class(tmp_path):
+    with pytest.raises(InputError, match="not inside a class folder"):
+        read(make(tmp_path, "train/cat.1.jpg", "test1/1.jpg"))
+
+
+def test_other_pictures_beside_the_images_folder_make_no_classes(tmp_path):
+    make(tmp_path, *PETS, "docs/a.png", **{"a.csv": "file,finding,view\n1.jpg,cat,x\n2.jpg,dog,x"})
+    with pytest.raises(InputError, match="which column holds the label"):
+        read(tmp_path)
+    assert labels(read(tmp_path, columns={"label": "finding"})) == PETS
+
+
 def test_a_folder_of_code_is_no_class_but_one_of_videos_is_missed(tmp_path):
     assert read(make(tmp_path, "a/1.png", "b/1.png", **{"src/fit.py": ""})).classes == ["a", "b"]
     with pytest.raises(InputError, match="c: a class folder without images"):

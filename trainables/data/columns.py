@@ -8,7 +8,7 @@ from itertools import product
 
 import pandas as pd
 
-from trainables.data.files import composed, has_image_ending
+from trainables.data.files import composed, has_image_ending, tidy
 from trainables.data.spec import Columns, DataSpec, as_list
 from trainables.errors import InputError, suggestion
 
@@ -137,7 +137,8 @@ def _label_columns(
         return choices, False
     if spec.label_pattern is not None:
         return [], True
-    raise UnclearLabelError(_ask_for_label({name: distinct[name] for name in choices}))
+    varied = [name for name in choices if len(distinct[name]) > 1]
+    raise UnclearLabelError(_ask_for_label({name: distinct[name] for name in varied}))
 
 
 def _ask_for_label(choices: dict[str, list[str]]) -> str:
@@ -147,7 +148,7 @@ def _ask_for_label(choices: dict[str, list[str]]) -> str:
             "images' names with data.label_pattern."
         )
     lines = [
-        f"  {name}: {len(values):,} value(s), such as {', '.join(filter(None, values[:4])):.60}"
+        f"  {name}: {len(values):,} value(s), such as {tidy(', '.join(values[:4])):.60}"
         for name, values in choices.items()
     ]
     lines[_SHOWN_CHOICES:] = ["  …"] * (len(lines) > _SHOWN_CHOICES)

@@ -22,7 +22,11 @@ CONTAINER_WORDS = {"image", "images", "img", "imgs", "photos", "pictures", "jpeg
 CONTAINER_WORDS |= {"batch", "data", "dataset", "files", "fold", "part"}
 _DOCUMENTS = (*LABEL_FILE_ENDINGS, ".md", ".pdf", ".json", ".xml", ".xlsx", ".py", ".ipynb")
 _PREVIEWS = 3  # so many pictures may lie beside a wrapper folder, as for a README
-_USUAL_PATTERNS = (r"^(.+?)[-_. ]*\(?\d+\)?\.\w+$", r"^([^-_. ]+)[-_. ]", r"[-_. ]([^-_. ]+)\.\w+$")
+_USUAL_PATTERNS = (
+    r"^(\D+?)[-_. ]*\(?\d+\)?\.\w+$",
+    r"^([^-_. ]+)[-_. ]",
+    r"[-_. ]([^-_. ]+)\.\w+$",
+)
 
 
 @dataclass(slots=True)
@@ -234,7 +238,9 @@ def _part_folders(root: Path, spec: DataSpec, notes: list[str]) -> dict[Path, Pa
     """`train` may also be a class, beside `bus` and `car`; then it holds no folders."""
     folders = _subfolders(root)
     parts = {f: PART_NAMES[f.name.lower()] for f in folders if f.name.lower() in PART_NAMES}
-    parts = parts or _parts_by_word(folders)
+    kinds = {part_named(folder.name) for folder in folders}
+    if not parts or (None not in kinds and len(kinds) == len(folders)):  # `train` and `test1`
+        parts = _parts_by_word(folders) or parts
     split = len(set(parts.values())) > 1
     if not (any(map(_subfolders, parts)) or (split and len(parts) == len(folders))):
         return {root: Part.TRAIN}

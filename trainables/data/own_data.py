@@ -115,12 +115,13 @@ def _folders_or_manifest(
     """For folders that could be classes, beside files that list their images too."""
     names = examples([composed(each.name) for each in found.manifests])
     folders.notes.append(f"the folders give the classes, rather than {names} (see data.layout)")
+    no_classes = _are_containers(folders) or "images" in _class_names(folders)
     try:
         manifests, notes = choose(found, spec)
         listed = _listed(manifests, notes, search, spec)
     except InputError as error:
         unclear = isinstance(error, UnclearLabelError)
-        if _are_containers(folders) or (unclear and _are_numbered(folders)):
+        if no_classes or (unclear and _are_numbered(folders)):
             advice = "If the folders are the classes, set data.layout to class-folders."
             raise InputError(f"{error}\n{advice}") from None
         return folders
@@ -129,7 +130,7 @@ def _folders_or_manifest(
     grouped = any(listed.rows["group"].tolist())
     if _agree(folders, listed, "label"):
         return listed if grouped else folders
-    if _are_containers(folders) or (grouped and _agree(folders, listed, "group")):
+    if no_classes or (grouped and _agree(folders, listed, "group")):
         return listed
     roles = manifests[0].roles(spec)
     if roles.sure or roles.path.isdigit() or _are_numbered(folders):  # a digit: a list, no header
