@@ -89,6 +89,14 @@ def test_columns_of_a_list_are_chosen_by_number(tmp_path):
     assert read(tmp_path, columns={"label": 2}).classes == ["7", "8"]
 
 
+def test_a_list_with_two_words_in_every_line_may_have_two_columns(tmp_path):
+    make(tmp_path, *PETS, **{"list.txt": "1  0.5   mono\n2  1.0   poly\n"})
+    with pytest.raises(InputError, match=r"(?s)which column.*3: 2 value.*2 to 3: 2 value"):
+        read(tmp_path)
+    assert read(tmp_path, columns={"label": 3}).classes == ["mono", "poly"]
+    assert read(tmp_path, columns={"label": "2 to 3"}).classes == ["0.5 mono", "1.0 poly"]
+
+
 def test_images_may_be_spread_over_folders(tmp_path):
     text = "lesion_id,image_id,dx,age\nL1,a,nv,40\nL1,b,nv,40\nL2,c,mel,50\n"
     make(tmp_path, "images_1/a.jpg", "images_2/b.jpg", "images_2/c.jpg", **{"meta.csv": text})
@@ -321,6 +329,15 @@ def test_masks_are_left_out(tmp_path, image, mask):
     listing = read(tmp_path)
     assert [row[1:] for row in rows(listing)] == [("a", 0, ""), ("b", 0, "")]
     assert "mask" in listing.notes[0]
+
+
+def test_masks_with_their_images_own_names_are_left_out_and_namesakes_are_not(tmp_path):
+    names = [f"{label}/{number}" for label in "ab" for number in range(5)]
+    make(tmp_path, *(f"{name}.{ending}" for name in names for ending in ("jpg", "png")))
+    assert len(read(tmp_path).ids) == 20
+    for name in names:
+        Image.fromarray(np.eye(8, dtype=np.uint8) * 255).save(tmp_path / f"{name}.png")
+    assert read(tmp_path).ids == [f"{name}.jpg" for name in names]
 
 
 def test_photos_of_masks_are_kept(tmp_path):

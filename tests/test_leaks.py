@@ -96,7 +96,8 @@ def test_a_sweep_from_before_folders_were_groups_resumes_on_its_own_split(jobs, 
     with closing(sqlite3.connect(workspace.folder("tiny").path / "ledger.db")) as ledger, ledger:
         (header,) = ledger.execute("SELECT data FROM events WHERE kind = 'created'").fetchone()
         header = json.loads(header)
-        del header["study"]["data"]["subfolders"]
+        for key in ("layout", "subfolders", "masks"):
+            del header["study"]["data"][key]
         header["given"].remove("data.subfolders")
         ledger.execute("UPDATE events SET data = ? WHERE kind = 'created'", [json.dumps(header)])
     jobs.clear()
@@ -143,3 +144,10 @@ def test_recrops_that_frozen_features_reveal_leave_the_test_score(
     inline.publish(workspace)
     cli("report")
     assert "9 test images" in Path("report/report.md").read_text()
+
+
+def test_naming_the_datas_new_place_keeps_its_groups(jobs, workspace):
+    write_patients("moved", range(3))
+    data = {"path": "gone", "subfolders": "pooled", "group_pattern": r"/(Mustermann\d+)/"}
+    api.run(write_study(data=data, **ONE_MLP), overrides={"data.path": "moved"})
+    assert all(len(sides) == 1 for sides in sides_by_patient(workspace).values())

@@ -50,7 +50,10 @@ def test_the_json_contract(run, cli):
     assert best["mean"] == pytest.approx(np.mean(winner["folds"]))
     assert best["std"] == pytest.approx(np.std(winner["folds"], ddof=1))
     assert {"accuracy", "f1"} <= best["test"].keys()
-    assert json.loads(cli("show", "tiny", "--json").stdout) == {"sweeps": [sweep], "recommended": "tiny"}
+    assert json.loads(cli("show", "tiny", "--json").stdout) == {
+        "sweeps": [sweep],
+        "recommended": "tiny",
+    }
     assert f"Winner #{best['number']}" in cli("show", "tiny").stdout
     assert all(word in cli("list").stdout for word in ("quickstart", "tiny", "finished"))
     table = api.results("tiny")

@@ -29,11 +29,6 @@ class GpuError(SweepError):
     """A GPU cannot train, through no fault of any model."""
 
 
-def first_line(error: BaseException) -> str:
-    """CUDA's messages go on with lines of general advice."""
-    return str(error).strip().partition("\n")[0] or type(error).__name__
-
-
 def nearest(word: str, valid: Iterable[str]) -> str:
     """Sentences that name an invisible character and a near valid spelling, if there are any."""
     matches = difflib.get_close_matches(word.lower(), list(valid), n=1)

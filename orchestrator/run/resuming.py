@@ -14,6 +14,12 @@ from trainables.models.custom import is_custom
 # Budgets may change, and files are compared by their content, however they are read.
 _FREE: tuple[str, ...] = ("search.candidates", "search.checkpoint_gb", "data.path")
 _FREE += tuple(f"data.{key}" for key in READING_KEYS)
+# How a folder was read by versions up to 0.2, whose ledgers have none of these keys.
+_FOLDERS_BEFORE_LAYOUTS = {
+    "data.layout": "class-folders",
+    "data.subfolders": "pooled",
+    "data.masks": "keep",
+}
 
 
 def flatten(study: Study) -> dict[str, Any]:
@@ -25,8 +31,9 @@ def with_stored_defaults(sweep: Sweep, stored: History) -> Study:
     """Keys that were and are left to their defaults keep the values that those had then."""
     document = sweep.study.model_dump(mode="json")
     before = flatten(stored.about.study)
-    if "subfolders" not in stored.about.study.data.model_fields_set:
-        before["data.subfolders"] = "pooled"  # as 0.2.0, which had no such key, read them
+    path = sweep.study.data.path
+    if "layout" not in stored.about.study.data.model_fields_set and path and Path(path).is_dir():
+        before |= _FOLDERS_BEFORE_LAYOUTS
     for dotted, value in before.items():
         section, key = dotted.split(".", 1)
         if key in document[section] and dotted not in sweep.given | stored.given:

@@ -21,7 +21,7 @@ from trainables.data.layouts import open_source
 from trainables.data.loading import load_dataset
 from trainables.data.source import DroppableError, Progress, Source
 from trainables.data.spec import READING_KEYS, DataSpec
-from trainables.data.splits import groups_of, make_split
+from trainables.data.splits import UNUSED, groups_of, make_split
 from trainables.errors import InputError
 
 _PHOTO_SIDE = 96  # from here on, pretrained weights are the better start
@@ -137,10 +137,17 @@ def _with_possible_folds(dataset: Dataset, spec: DataSpec, findings: Findings) -
 
 
 def _check_split(dataset: Dataset, spec: DataSpec, findings: Findings) -> None:
-    if twins := len(dataset.digests) - len(np.unique(dataset.digests)):
-        findings.notes.append(f"{twins:,} exact duplicate(s), which stay with their originals")
-    notes = make_split(dataset, spec).notes
-    findings.notes += [note for note in notes if note not in findings.notes]
+    split = make_split(dataset, spec)
+    used = np.flatnonzero(split.sides != UNUSED)
+    _, distinct = np.unique(dataset.digests[used], return_index=True)
+    twins = {
+        "exact duplicate": len(used) - len(distinct),
+        "near-duplicate": len(distinct) - len(np.unique(dataset.copies[used[distinct]])),
+    }
+    for kind, count in twins.items():
+        if count:
+            findings.notes.append(f"{count:,} {kind}(s), which stay with their originals")
+    findings.notes += [note for note in split.notes if note not in findings.notes]
 
 
 def _reading_lines(data: Document, unsettled: set[str]) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.study.files import Document, find_study, read_study
-from orchestrator.study.merging import SECTIONS, anchored, merge, override_layer
+from orchestrator.study.merging import SECTIONS, anchored, merge, override_layer, with_reading_keys
 from orchestrator.study.resolving import resolve, with_class_weights, within
 from orchestrator.study.schema import Study, StudyFile, Variant
 from trainables.errors import InputError, suggestion
@@ -52,7 +52,8 @@ class Loader:
                     flags = override_layer(document, dict(overrides))
                     with within("--set"):
                         Variant.model_validate(flags)
-                    document = self._lay(document, anchored(flags, Path()), file, ())
+                    flags = anchored(with_reading_keys(document, flags), Path())
+                    document = self._lay(document, flags, file, ())
                     document = with_class_weights(document)
                     given = {f"{s}.{key}" for s in SECTIONS for key in document.get(s, {})}
                     sweeps.append(Sweep(full, resolve(document), frozenset(given)))

@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.study.files import Document, parse_yaml
 from orchestrator.study.resolving import within
+from trainables.data.spec import READING_KEYS
 from trainables.errors import InputError
 from trainables.models.custom import is_custom
 
@@ -76,3 +77,11 @@ def override_layer(document: Document, overrides: dict[str, Any]) -> Document:
             value = (whole if isinstance(whole, dict) else {}) | {".".join(keys[1:]): value}
         values[keys[0]] = value
     return layer
+
+
+def with_reading_keys(document: Document, flags: Document) -> Document:
+    """`--set data.path` mostly says where the same data lies, whose groups must not be lost."""
+    if "path" not in (data := flags.get("data") or {}):
+        return flags
+    kept = {key: value for key, value in document.get("data", {}).items() if key in READING_KEYS}
+    return flags | {"data": kept | data}

@@ -178,13 +178,16 @@ def _space_parted(lines: list[str]) -> pd.DataFrame:
     rests = [rest.split() for _, rest in rows.values()]
     widths = {len(rest) for rest in rests}
     numeric = all(word.lstrip("-").isdigit() for rest in rests for word in rest)
-    if len(widths) == 1 and (numeric or widths == {len(header) - 1}):
+    if len(widths) == 1:
         table = [[first, *rest] for (first, _), rest in zip(rows.values(), rests, strict=True)]
     else:
         table = list(rows.values())
     width = len(table[0]) if table else max(len(header), 1)
     names = header if len(header) == width else _numbered(width)
-    return pd.DataFrame(table, list(rows), names, dtype=object)
+    cells = pd.DataFrame(table, list(rows), names, dtype=object)
+    if width > 2 and not numeric and names != header:  # `0.5 mono` or `red apple`: the user knows
+        cells[f"2 to {width}"] = pd.Series(map(" ".join, rests), cells.index, dtype=object)
+    return cells
 
 
 def _list_row(line: str) -> list[str]:

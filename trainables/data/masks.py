@@ -17,14 +17,32 @@ MASK_WORDS |= {"gt", "groundtruth", "truth"}
 _WORD = "|".join(sorted({*MASK_WORDS, "seg"}, key=len, reverse=True))
 _MARK = re.compile(rf"[-_. ](?:{_WORD})(?:[-_ ]?\d+)?$|^(?:{_WORD})[-_. ]", re.IGNORECASE)
 _SAMPLE = 7
+_LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff")
 
 
 def find_masks(root: Path, classes: Mapping[str, str], choice: str | None) -> set[str]:
-    """Of the paths in `classes`, those such as `7_mask.png` or `masks/7.png` beside `7.jpg`.
+    """Those paths in `classes` such as `7_mask.png`, `masks/7.png` or `7.png` beside `7.jpg`.
 
     Photos of face masks are named like that too, so unless `choice` says, their pixels decide.
     """
-    if choice == "keep" or not re.search(_WORD, "\n".join(classes).lower()):
+    if choice == "keep":
+        return set()
+    return _named_masks(root, classes, choice) | _unnamed_masks(root, classes, choice)
+
+
+def _unnamed_masks(root: Path, classes: Mapping[str, str], choice: str | None) -> set[str]:
+    """`7.png` beside `7.jpg`. Downloads share names by chance too, so it takes several."""
+    lossless = {without_ending(path): path for path in classes if path.lower().endswith(_LOSSLESS)}
+    photos = [path for path in classes if path.lower().endswith((".jpg", ".jpeg")) and lossless]
+    twins = ((lossless.get(without_ending(path)), path) for path in photos)
+    originals = {twin: path for twin, path in twins if twin is not None}
+    if choice == "drop" or (len(originals) >= _SAMPLE and _look_like_masks(root, originals)):
+        return set(originals)
+    return set()
+
+
+def _named_masks(root: Path, classes: Mapping[str, str], choice: str | None) -> set[str]:
+    if not re.search(_WORD, "\n".join(classes).lower()):
         return set()
     marked = set(filter(_is_marked, classes))
     by_name = defaultdict(list)
@@ -34,9 +52,7 @@ def find_masks(root: Path, classes: Mapping[str, str], choice: str | None) -> se
     suspects = [path for path in originals if originals[path]]
     if not suspects or choice == "drop":
         return set(suspects)
-    sample = suspects[:: len(suspects) // _SAMPLE + 1]
-    flatter = [_is_flat(root / path) and not _is_flat(root / originals[path][0]) for path in sample]
-    if 2 * sum(flatter) > len(sample):
+    if _look_like_masks(root, {path: originals[path][0] for path in suspects}):
         return set(suspects)
     # In a class of their own, they are simply that class.
     if mixed := [path for path in suspects if classes[path] in map(classes.get, originals[path])]:
@@ -45,6 +61,13 @@ def find_masks(root: Path, classes: Mapping[str, str], choice: str | None) -> se
             f"leave doubt: {examples(mixed)}. Set data.masks to drop or keep."
         )
     return set()
+
+
+def _look_like_masks(root: Path, originals: Mapping[str, str]) -> bool:
+    """Whether most of a sample are flat, where the images that they belong to are not."""
+    sample = list(originals)[:: len(originals) // _SAMPLE + 1]
+    flatter = [_is_flat(root / path) and not _is_flat(root / originals[path]) for path in sample]
+    return 2 * sum(flatter) > len(sample)
 
 
 def _stem(path: str) -> str:
