@@ -42,7 +42,9 @@ def sides_by_patient(workspace, name="tiny"):
 
 
 def test_a_patients_folder_stays_on_one_side_and_its_name_out_of_mlflow(jobs, workspace):
-    run(path=write_patients("old", range(3)))
+    write_patients("old", range(3))
+    Path("old/ill/Mustermann00/letter.docx").touch()  # which a note names
+    run(path="old")
     assert all(len(sides) == 1 for sides in sides_by_patient(workspace).values())
     inline.publish(workspace)
     files = [file for file in (workspace.root / "artifacts").rglob("*") if file.is_file()]
@@ -151,3 +153,24 @@ def test_naming_the_datas_new_place_keeps_its_groups(jobs, workspace):
     data = {"path": "gone", "subfolders": "pooled", "group_pattern": r"/(Mustermann\d+)/"}
     api.run(write_study(data=data, **ONE_MLP), overrides={"data.path": "moved"})
     assert all(len(sides) == 1 for sides in sides_by_patient(workspace).values())
+
+
+def test_from_knows_the_searched_photos_in_a_resized_copy_of_their_folder(jobs, workspace):
+    run(path=write_smooth_photos("photos", "{}.png", 24))
+    write_smooth_photos("small", "{}.png", 20)
+    Path("next.yaml").write_text("from: tiny\ndata: {path: small, folds: 3, seed: 5}")
+    api.run("next.yaml")
+    before, after = (workspace.folder(name).split()["sides"] for name in ("tiny", "next"))
+    assert np.array_equal(before == TEST, after == TEST)
+
+
+def test_evaluate_asks_about_a_column_that_could_hold_the_groups(jobs, workspace, cli):
+    run(path=write_patients("old", range(3)))
+    inline.publish(workspace)
+    rows = []
+    for file in sorted(Path(write_patients("new", [9])).glob("*/*/*.png")):
+        rows.append(f"{file.rename(f'{len(rows)}.png')},{file.parts[1]},{file.parts[2]}")
+    Path("new.csv").write_text("\n".join(["path,label,case", *rows]))
+    assert "Call the one that does 'group'" in cli("evaluate", "tiny", "new.csv", status=2).stderr
+    Path("new.csv").write_text("\n".join(["path,label,group", *rows]))
+    assert api.evaluate("tiny", "new.csv").left_out == 24

@@ -66,7 +66,8 @@ def test_several_labels_an_image_train_without_the_host(gpu, workspace):
 
 def test_the_default_step_launches_under_220_operations(gpu):
     run(reference_trial(steps=2, epochs=1))
-    assert 100 < gpu.steps[1].total() < 220
+    casts = 32  # to and from bf16, which `meta` has no autocast for
+    assert 100 < gpu.steps[1].total() + casts < 220
 
 
 def test_the_probe_and_the_final_evaluation_keep_to_one_device(gpu):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainables.data.dataset import Dataset
-from trainables.data.groups import public_ids
+from trainables.data.groups import name_digests, public_ids
 from trainables.data.spec import DataSpec
 from trainables.data.splits import TEST, TRAIN_ONLY, UNUSED, make_split
 from trainables.errors import InputError
@@ -176,7 +176,28 @@ def test_too_few_folders_for_the_folds_name_the_key_that_pools_them():
 
 
 def test_published_names_hide_the_groups():
-    ids = ["ill/P7/p7_1.png", "well/p70/a.png", "well/7.png", "well/xp7.png"]
-    data = dataset([0, 1, 1, 1], ids=np.array(ids), groups=np.array(["P7", "p70", "", "P7"]))
-    hidden = ["ill/group-0/group-0_1.png", "well/group-1/a.png", *ids[2:]]
-    assert public_ids(data, np.arange(4)) == hidden
+    ids = ["ill/P7/p7_1.png", "well/p70/a.png", "well/7.png", "well/p71.png", "scanNovak2.png"]
+    groups = np.array(["P7", "p70", "", "P7", "Novak"])
+    assert public_ids(dataset([0, 1, 1, 1, 1], ids=np.array(ids), groups=groups)) == [
+        *("ill/group-0/group-0_1.png", "well/group-1/a.png"),
+        *("well/7.png", "well/p71.png", "scangroup-42.png"),
+    ]
+
+
+def test_a_group_is_recognised_however_another_table_spells_it():
+    digests = name_digests(dataset([0, 1] * 3, groups=np.array(["7", "7.0", "P7", "p7", "70", ""])))
+    assert np.unique(digests, return_index=True)[1].size == 4
+    assert digests[0] == digests[1] and digests[2] == digests[3]
+
+
+def test_a_copy_of_a_searched_image_is_never_tested_on_whatever_the_subset():
+    data = dataset(np.arange(400) % 2, copies=np.r_[:100, :100, 200:400])
+    earlier = np.r_[np.arange(100) % 5, [UNUSED] * 300]
+    for seed in range(5):
+        assert split(data, earlier, limit=150, seed=seed).test.min() >= 200
+
+
+def test_near_duplicates_under_two_labels_are_named_and_kept_together():
+    made = split(dataset(np.arange(100) % 2, copies=np.r_[:99, 0]))
+    assert made.sides[0] == made.sides[99] != UNUSED
+    assert made.notes[0].endswith("under another label, and share its side: 0 = 99")

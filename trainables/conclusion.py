@@ -38,7 +38,7 @@ def conclude(job: Conclusion, learner: Learner) -> Concluded:
     kept = ~_recrops(job, learner, test)
     test = test[kept]
     evidence = Evidence(
-        ids=np.array(public_ids(dataset, rows)),
+        ids=np.array(public_ids(dataset)),
         digests=dataset.digests,
         labels=dataset.labels,
         sides=job.sides,
@@ -85,7 +85,7 @@ def _recrops(job: Conclusion, learner: Learner, test: np.ndarray) -> np.ndarray:
         learner.link.send(
             Notice(
                 f"{found.sum():,} test image(s) are other crops of training images, and are left "
-                f"out of the test score: {examples(public_ids(learner.dataset, test[found]))}"
+                f"out of the test score: {examples(learner.dataset.ids[test[found]].tolist())}"
             )
         )
     return found

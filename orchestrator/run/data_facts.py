@@ -8,6 +8,7 @@ from orchestrator.search.summary import DataFacts
 from orchestrator.study.schema import Study
 from trainables import cache
 from trainables.data.dataset import Dataset
+from trainables.data.groups import public_notes
 from trainables.data.published import PUBLISHED
 from trainables.data.splits import Split
 
@@ -24,7 +25,7 @@ def data_facts(study: Study, dataset: Dataset, split: Split) -> DataFacts:
         multilabel=dataset.multilabel,
         complete=min(study.data.limit or whole, len(dataset.ids)) >= whole,
         validation_images=len(folds[0]),
-        notes=list(split.notes),
+        notes=public_notes(dataset, split.notes),
     )
 
 

@@ -9,7 +9,9 @@ from orchestrator.search.workspace import SweepFolder, Workspace
 from orchestrator.study.schema import Study
 from trainables.data.dataset import Dataset
 from trainables.data.groups import NO_GROUP, name_digests
-from trainables.data.splits import UNUSED
+from trainables.data.loading import Fit, load_dataset
+from trainables.data.splits import SEARCHED, UNUSED
+from trainables.errors import InputError
 
 
 def identities(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -30,7 +32,11 @@ def earlier_sides(study: Study, dataset: Dataset, workspace: Workspace) -> np.nd
     """Each image's side in the nearest sweep that had it, or None if none had any."""
     sides = np.full(len(dataset.ids), UNUSED)
     for folder, ancestor in _ancestors(study, workspace):
-        found = _sides_in(folder.split(), dataset, _source(ancestor) == _source(study))
+        earlier = folder.split()
+        found = _sides_in(earlier, dataset, _source(ancestor) == _source(study))
+        # Within one data set, copies are in their originals' groups already.
+        if study.data.path is not None and ancestor.data.path not in (None, study.data.path):
+            found[(found == UNUSED) & _copies_of_searched(ancestor, earlier, dataset)] = SEARCHED
         sides = np.where((sides == UNUSED) | ((sides < 0) & (found >= 0)), found, sides)
     return None if (sides == UNUSED).all() else sides
 
@@ -43,6 +49,20 @@ def _ancestors(study: Study, workspace: Workspace) -> Iterator[tuple[SweepFolder
             return
         study = folder.history().about.study
         yield folder, study
+
+
+def _copies_of_searched(
+    ancestor: Study, earlier: dict[str, np.ndarray], dataset: Dataset
+) -> np.ndarray:
+    """None can be told once the ancestor's images are gone."""
+    from trainables.data.near_duplicates import copies_of  # slow to import
+
+    try:
+        old = load_dataset(ancestor.data, fit=Fit(largest=ancestor.candidate({})[0].largest_side))
+    except InputError:
+        return np.zeros(len(dataset.ids), bool)
+    searched = np.isin(old.checksums, earlier["checksums"][earlier["sides"] >= 0])
+    return copies_of(dataset, old, np.flatnonzero(searched))
 
 
 def _source(study: Study) -> str:

@@ -14,12 +14,6 @@ from trainables.models.custom import is_custom
 # Budgets may change, and files are compared by their content, however they are read.
 _FREE: tuple[str, ...] = ("search.candidates", "search.checkpoint_gb", "data.path")
 _FREE += tuple(f"data.{key}" for key in READING_KEYS)
-# How a folder was read by versions up to 0.2, whose ledgers have none of these keys.
-_FOLDERS_BEFORE_LAYOUTS = {
-    "data.layout": "class-folders",
-    "data.subfolders": "pooled",
-    "data.masks": "keep",
-}
 
 
 def flatten(study: Study) -> dict[str, Any]:
@@ -32,8 +26,11 @@ def with_stored_defaults(sweep: Sweep, stored: History) -> Study:
     document = sweep.study.model_dump(mode="json")
     before = flatten(stored.about.study)
     path = sweep.study.data.path
-    if "layout" not in stored.about.study.data.model_fields_set and path and Path(path).is_dir():
-        before |= _FOLDERS_BEFORE_LAYOUTS
+    if path is not None and "layout" not in stored.about.study.data.model_fields_set:
+        # As versions up to 0.2 read data, whose ledgers have none of these keys.
+        before["data.subfolders"] = "pooled"
+        if Path(path).is_dir():
+            before |= {"data.layout": "class-folders", "data.masks": "keep"}
     for dotted, value in before.items():
         section, key = dotted.split(".", 1)
         if key in document[section] and dotted not in sweep.given | stored.given:

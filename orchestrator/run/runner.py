@@ -115,7 +115,7 @@ def introduce(prepared: Prepared, candidates: int | None) -> str:
         f"{about.name}: {count} on {about.images.train:,} images of {len(about.classes)} classes, "
         f"with {about.images.test:,} more held out for the test",
         f"  rungs: {', '.join(map(str, about.rungs))}",
-        *(f"  {note}" for note in about.data.notes),
+        *(f"  {note}" for note in prepared.split.notes),
     ]
     if stored is not None and stored.params:
         lines.append(f"  continuing from {plural(len(stored.params), 'candidate')}")

@@ -38,6 +38,7 @@ def evaluate(
     predictor, spec = Predictor.load(sweep.model_folder), sweep.summary.study.data
     dataset = load_dataset(spec.for_other(str(path)), progress, predictor.card.fit)
     labels, evidence = _relabelled(dataset, predictor.card), sweep.evidence
+    notes = [*dataset.notes, *_group_notes(sweep, dataset)]
     own = _own_data(sweep, predictor.card, moved, progress)
     rows = np.flatnonzero(~seen_by(sweep, dataset, own))
     if not len(rows):
@@ -52,8 +53,21 @@ def evaluate(
         left_out=len(labels) - len(rows),
         from_test_set=int(np.isin(dataset.digests[rows], tested).sum()),
         scores=metrics.score_all(labels[rows], predictor.probabilities(dataset.images, rows)),
-        notes=[*dataset.notes, *([_UNCOMPARED] if own is None and spec.path else [])],
+        notes=notes + [_UNCOMPARED] * (own is None and spec.path is not None),
     )
+
+
+def _group_notes(sweep: PublishedSweep, dataset: Dataset) -> list[str]:
+    """For images without groups, where the sweep's had some. They may be there by another name."""
+    if not sweep.evidence.named_groups or (dataset.groups != "").any():
+        return []
+    if any("data.columns.group" in note for note in dataset.notes):  # it has columns to spare
+        column = sweep.summary.study.data.columns.group or "group"
+        raise InputError(
+            f"'{sweep.name}' kept groups together, but no column here is known to hold them. "
+            f"Call the one that does '{column}', or if none does, remove the unused columns."
+        )
+    return ["These images name no groups, so none is taken to be of a group that was trained on."]
 
 
 def _own_data(

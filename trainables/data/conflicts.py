@@ -3,7 +3,6 @@
 import numpy as np
 
 from trainables.data.dataset import Dataset
-from trainables.data.groups import public_ids
 from trainables.errors import InputError, examples
 
 _MOST_LOST = 0.2  # of a class; more is no slip, but a misread layout
@@ -12,31 +11,41 @@ _SHOWN = 6
 
 def conflicting(dataset: Dataset) -> np.ndarray:
     """(N,) bool. A few can be left out; many are an error."""
-    _, firsts, pictures = np.unique(dataset.digests, return_index=True, return_inverse=True)
-    labels = dataset.labels.reshape(len(pictures), -1)
-    differs = (labels != labels[firsts[pictures]]).any(1)
-    found = np.isin(pictures, pictures[differs])
+    found = _disagreeing(dataset, dataset.digests)
     classes = np.zeros(len(found), int) if dataset.multilabel else dataset.labels
     if (np.bincount(classes, found) > _MOST_LOST * np.bincount(classes)).any():
         raise InputError(
             f"data: {found.sum():,} of {len(found):,} images also appear under a different label, "
-            f"such as {_pairs(dataset, found, dataset.ids)}. If the folder holds a copy of itself, "
-            "remove the copy. If an image has several labels, list them in a manifest."
+            f"such as {_sets(dataset, dataset.digests, found)}. If the folder holds a copy of "
+            "itself, remove the copy. If an image has several labels, list them in a manifest."
         )
     return found
 
 
-def conflict_notes(dataset: Dataset, found: np.ndarray) -> tuple[str, ...]:
-    if not found.any():
-        return ()
-    ids = np.array(public_ids(dataset, np.arange(len(found))))
-    return (
-        f"{found.sum():,} images are left out, because the same picture has different labels: "
-        + _pairs(dataset, found, ids),
-    )
+def conflict_notes(dataset: Dataset, found: np.ndarray) -> list[str]:
+    """Near-duplicates under two labels are kept: a small defect may be all that parts them."""
+    notes = []
+    if found.any():
+        notes.append(
+            f"{found.sum():,} images are left out, because the same picture has different labels: "
+            + _sets(dataset, dataset.digests, found)
+        )
+    if (alike := _disagreeing(dataset, dataset.copies) & ~found).any():
+        notes.append(
+            f"{alike.sum():,} images have a near-duplicate under another label, and share its "
+            f"side: {_sets(dataset, dataset.copies, alike)}"
+        )
+    return notes
 
 
-def _pairs(dataset: Dataset, found: np.ndarray, ids: np.ndarray) -> str:
-    digests, ids = dataset.digests[found], ids[found]
-    shown = list(dict.fromkeys(digests.tolist()))[:_SHOWN]
-    return examples([" = ".join(ids[digests == each][:3]) for each in shown])
+def _disagreeing(dataset: Dataset, keys: np.ndarray) -> np.ndarray:
+    """The images whose key is shared by one with other labels."""
+    _, firsts, pictures = np.unique(keys, return_index=True, return_inverse=True)
+    labels = dataset.labels.reshape(len(pictures), -1)
+    return np.isin(pictures, pictures[(labels != labels[firsts[pictures]]).any(1)])
+
+
+def _sets(dataset: Dataset, keys: np.ndarray, found: np.ndarray) -> str:
+    keys, ids = keys[found], dataset.ids[found]
+    shown = list(dict.fromkeys(keys.tolist()))[:_SHOWN]
+    return examples([" = ".join(ids[keys == each][:3]) for each in shown])

@@ -1,6 +1,8 @@
 """Which images belong together, and how to speak of them without naming their groups."""
 
+import functools
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -39,17 +41,31 @@ def has_relatives(dataset: Dataset) -> bool:
 def name_digests(dataset: Dataset) -> np.ndarray:
     """(N,) uint64, which recognise each image's named group in other data."""
     names, members = np.unique(dataset.groups, return_inverse=True)
-    digests = [digest(name.casefold().encode()) if name else NO_GROUP for name in names.tolist()]
+    # A table with an empty cell is often saved with 7.0 in place of 7.
+    plain = [re.sub(r"^(\d+)\.0+$", r"\1", name).casefold() for name in names.tolist()]
+    digests = [digest(name.encode()) if name else NO_GROUP for name in plain]
     return np.array(digests, np.uint64)[members]
 
 
-def public_ids(dataset: Dataset, rows: np.ndarray) -> list[str]:
+def public_ids(dataset: Dataset) -> list[str]:
     """For MLflow: where an image's path holds the name of its group, a number stands in for it."""
     _, firsts, members = np.unique(dataset.groups, return_index=True, return_inverse=True)
-    ids = dataset.ids[rows].tolist()
-    for at in np.flatnonzero(dataset.groups[rows] != ""):
-        row = rows[at]
-        for name in dataset.groups[row].split("/"):
-            whole_word = rf"(?i)(?<![^\W_]){re.escape(name)}(?![^\W_])"
-            ids[at] = re.sub(whole_word, f"group-{firsts[members[row]]}", ids[at])
-    return ids
+    images = zip(dataset.ids.tolist(), dataset.groups.tolist(), firsts[members], strict=True)
+    return [
+        _pattern_of(group).sub(f"group-{first}", id) if group else id for id, group, first in images
+    ]
+
+
+@functools.lru_cache(maxsize=1024)
+def _pattern_of(name: str) -> re.Pattern[str]:
+    """A short name counts only where it is not part of a longer word or number."""
+    before, after = (r"\d" if end.isdigit() else r"[^\W\d_]" for end in (name[0], name[-1]))
+    bounded = rf"(?<!{before}){re.escape(name)}(?!{after})"
+    return re.compile(bounded if len(name) < 4 else re.escape(name), re.IGNORECASE)
+
+
+def public_notes(dataset: Dataset, notes: Sequence[str]) -> list[str]:
+    """For MLflow: without the files that they give as examples, if those might name a group."""
+    if not (dataset.groups != "").any():
+        return list(notes)
+    return [re.split(": |, such as ", note)[0] for note in notes]

@@ -8,15 +8,16 @@ import numpy as np
 from trainables.data.conflicts import conflict_notes, conflicting
 from trainables.data.dataset import Dataset
 from trainables.data.dealing import FREE, deal, fill_gaps
-from trainables.data.groups import groups_of, public_ids
+from trainables.data.groups import groups_of
 from trainables.data.source import Part
 from trainables.data.spec import DataSpec
 from trainables.errors import InputError, examples
 
 # An image's side is the number of the fold that it validates, or one of these.
 UNUSED, TEST, TRAIN_ONLY = -2, -1, 127
+SEARCHED = 126  # only as an earlier side: a search saw a relative, so it may go anywhere but TEST
 DEFAULT_TEST_SHARE = 0.2
-_NAMED = 20  # classes or images, in one message
+_NAMED = 20  # classes, in one message
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = No
     kept = (
         () if earlier is None else (f"{(earlier[rows] != UNUSED).sum():,} images keep their side",)
     )
-    notes = conflict_notes(dataset, conflicts) + kept + _leak_notes(dataset, tested[leaked])
+    notes = (*conflict_notes(dataset, conflicts), *kept, *_leak_notes(dataset, tested[leaked]))
     split = Split(sides, dataset.notes + notes)
     if (problem := _shortfall(dataset, split, spec, dealer.groups)) is not None:
         raise InputError(problem + _folder_advice(dataset, spec))
@@ -75,8 +76,11 @@ class _Dealer:
     """The steps of a split. Each takes the rows that the one before has left."""
 
     def __init__(self, dataset: Dataset, spec: DataSpec, earlier: np.ndarray) -> None:
-        self.dataset, self.spec, self.earlier = dataset, spec, earlier
+        self.dataset, self.spec = dataset, spec
         self.strata, self.groups = _strata(dataset.labels), groups_of(dataset)
+        # Before any subset is taken, which might leave out the very image that was searched on.
+        related = np.isin(self.groups, self.groups[earlier >= 0])
+        self.earlier = np.where(related & (earlier == UNUSED), SEARCHED, earlier)
 
     def subset(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
         if self.spec.limit is None or self.spec.limit >= len(rows):
@@ -97,9 +101,10 @@ class _Dealer:
 
     def folds(self, rows: np.ndarray, total: int, random: np.random.Generator) -> np.ndarray:
         """`total` counts the test images too."""
-        spec, earlier = self.spec, self.earlier[rows]
+        spec, known = self.spec, np.where(self.earlier == SEARCHED, UNUSED, self.earlier)
+        earlier = known[rows]
         if spec.folds > 1:
-            same_folds = self.earlier.max() == spec.folds - 1
+            same_folds = known.max() == spec.folds - 1
             pinned = np.where(same_folds & (earlier >= 0), earlier, FREE)
             return self._deal(rows, [1 / spec.folds] * spec.folds, random, pinned)
         if spec.validation == "official":
@@ -109,7 +114,7 @@ class _Dealer:
         share = spec.validation * total / max(len(rows), 1)
         if share >= 1:
             raise InputError(f"data.validation: {spec.validation} leaves no images to train on")
-        same_folds = self.earlier.max() == TRAIN_ONLY
+        same_folds = known.max() == TRAIN_ONLY
         pinned = np.where(same_folds & (earlier >= 0), earlier != 0, FREE)
         return np.where(self._deal(rows, (share, 1 - share), random, pinned) == 0, 0, TRAIN_ONLY)
 
@@ -154,7 +159,7 @@ def _leak_notes(dataset: Dataset, rows: np.ndarray) -> tuple[str, ...]:
     return (
         f"{len(rows)} test image(s) have a duplicate or a member of their group among the "
         "training images, and are left out of the test score: "
-        + examples(public_ids(dataset, rows[:_NAMED])),
+        + examples(dataset.ids[rows].tolist()),
     )
 
 
