@@ -120,3 +120,19 @@ def test_no_locale_crashes_a_command(workspace, locale):
     assert done.returncode == 0, done.stderr
     assert rb"\u732b 10" in done.stdout
     assert drafted("写真.yaml")["features"].data.path.endswith("写真")
+
+
+def test_a_group_column_is_named_in_a_file_without_labels(cli, workspace):
+    names = [f"{'ab'[n % 2]}/{n}.png" for n in range(40)]
+    lines = ["file,case", *(f"{n}.png,c{n // 2}" for n in range(40))]
+    make("ward", *names, **{"meta.csv": "\n".join(lines)})
+    assert "Did you mean 'case'" in cli("init", "ward", "--group", "cas", status=2).stderr
+    assert "Groups: 20" in cli("init", "ward", "--group", "case").stdout
+    dataset = load_dataset(drafted("ward.yaml")["features"].data)
+    assert (list(dataset.classes), len(set(dataset.groups))) == (["a", "b"], 20)
+
+
+def test_a_folder_in_no_split_is_a_problem_and_not_yet_left_out(cli, workspace):
+    names = [f"{part}/{c}/{n}.png" for part in ("train", "test") for c in "ab" for n in range(10)]
+    said = cli("init", make("scenes", *names, "pred/1.png"), status=2).stdout
+    assert "also images in pred" in said and "are left out" not in said

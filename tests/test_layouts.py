@@ -1,6 +1,7 @@
 """Data as its owners keep it."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -368,3 +369,136 @@ def test_only_reading_image_files_needs_pandas():
     code = "import sys, orchestrator.study.drafting, trainables.data.files; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"pandas", "pyarrow"}.isdisjoint(modules)
+
+
+def test_a_class_called_image_is_no_wrapper(tmp_path):
+    make(tmp_path, "train/image/1.png", "train/text/1.png", "test/image/1.png")
+    assert rows(read(tmp_path))[0] == ("test/image/1.png", "image", 2, "")
+
+
+def test_classes_inside_patients_are_offered_patterns(tmp_path):
+    make(tmp_path, *(f"{patient}/{label}/1.png" for patient in (71, 72, 73) for label in "01"))
+    with pytest.raises(InputError, match="the same few folders: 0, 1") as caught:
+        read(tmp_path)
+    label, group = re.findall(r"-pattern '(.*?)'", str(caught.value))
+    keys = {"label_pattern": label, "group_pattern": group}
+    listing = read(tmp_path, **keys)
+    assert rows(listing)[:2] == [("71/0/1.png", "0", 0, "71"), ("71/1/1.png", "1", 0, "71")]
+    assert rows(open_source(DataSpec(path="old", **keys).for_other(tmp_path)).read()) == rows(
+        listing
+    )
+    assert read(tmp_path, layout="class-folders").classes == ["71", "72", "73"]
+
+
+def test_the_joined_words_of_a_list_are_no_unused_column(tmp_path):
+    make(tmp_path, *PETS, **{"list.txt": "1 0.5 mono\n2 1.0 poly\n"})
+    assert "not used: 3. " in read(tmp_path, columns={"label": 2}).notes[0]
+    assert not read(tmp_path, columns={"label": "2 to 3"}).notes
+
+
+def test_one_known_class_is_no_wrapper(tmp_path):
+    make(tmp_path, "cat/p1/1.png", "cat/p2/1.png")
+    listing = open_source(DataSpec(path="old").for_other(tmp_path, ["cat", "dog"])).read()
+    assert (listing.classes, listing.groups) == (["cat"], ["p1", "p2"])
+
+
+WARD = ("cat/1.png", "cat/2.png", "dog/3.png", "dog/4.png")
+PATIENTS = "file,patient\n1.png,p\n2.png,q\n3.png,p\n4.png,r\n"
+LISTS = {"train.txt": "cat/1.png 0\ndog/3.png 1\ndog/4.png 1\n", "test.txt": "cat/2.png 0\n"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"file,label,patient,lesion_id\n1.png,cat,p,a\n3.png,dog,q,b", "data.columns.group"),
+        (b"file,class,target,patient\n1.png,cat,0,p\n3.png,dog,1,q", "data.columns.label"),
+        (b"file,label,patient\n1.png,cat,Ren\xe9\n3.png,dog,q", "data.encoding"),
+        (b"file,label,patient\n1.png,cat,Doe, J\n3.png,dog,q", "line 2 has more cells"),
+        (b"file,patient\n1.png,p\n3.png,q", r"2 image\(s\) have no group in a.csv"),
+    ],
+)
+def test_a_faulty_file_with_groups_is_not_passed_over(tmp_path, text, cause):
+    (make(tmp_path, *WARD) / "a.csv").write_bytes(text)
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path)
+    assert read(tmp_path, layout="class-folders").groups is None
+
+
+def test_faulty_files_about_something_else_are_passed_over(tmp_path):
+    make(tmp_path, *WARD, **{"people.csv": "patient,town\np,Rome\n", "b.csv": "file,x\n1.png,1,2"})
+    (tmp_path / "notes.txt").write_bytes(b"Ren\xe9 took these")
+    assert read(tmp_path).classes == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("given", [".", "a.csv"])
+def test_a_file_without_labels_gives_its_groups(tmp_path, given):
+    listing = read(make(tmp_path, *WARD, **{"a.csv": PATIENTS}) / given)
+    assert (listing.classes, listing.groups) == (["cat", "dog"], list("pqpr"))
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        LISTS,
+        {"test.txt": "cat/2\n"},
+        {"a.csv": "id,label,split\n1,0,train\n2,0,test\n3,1,train\n4,1,train\n"},
+    ],
+)
+def test_class_folders_take_their_split_and_groups_from_files(tmp_path, texts):
+    listing = read(make(tmp_path, *WARD, **texts))
+    assert (listing.classes, listing.parts.tolist()) == (["cat", "dog"], [0, 2, 0, 0])
+    listing = read(make(tmp_path, **{"patients.csv": PATIENTS}))
+    assert (listing.groups, listing.parts.tolist()) == (list("pqpr"), [0, 2, 0, 0])
+
+
+def test_lists_that_contradict_each_other_are_refused(tmp_path):
+    make(tmp_path, *WARD, **LISTS | {"val.txt": "dog/4.png 1\n"})
+    with pytest.raises(InputError, match=r"val.txt line 1: another split than in train.txt line 3"):
+        read(tmp_path)
+
+
+def test_labels_groups_and_split_may_each_have_a_file(tmp_path):
+    texts = {"train.txt": "1.png\n3.png\n4.png\n", "test.txt": "2.png\n", "patients.csv": PATIENTS}
+    texts["labels.csv"] = "id,label\n1,a\n2,a\n3,b\n4,b\n"
+    listing = read(make(tmp_path, *(f"images/{n}.png" for n in range(1, 5)), **texts))
+    assert [row[1:] for row in rows(listing)] == list(
+        zip("aabb", [0, 2, 0, 0], "pqpr", strict=True)
+    )
+
+
+def listed_in(root, folder):
+    """Twelve images of two classes; `folder` may use the label, n, and the patient p."""
+    paths = {
+        f"{folder.format(label=label, n=n, p=n // 2, half=n // 6, hex=n // 2 * 51)}/{n}.png": label
+        for n, label in enumerate(["cat", "dog"] * 6)
+    }
+    lines = ["path,label", *map(",".join, paths.items())]
+    return make(root, *paths, **{"a.csv": "\n".join(lines)}) / "a.csv"
+
+
+@pytest.mark.parametrize(
+    "folder",
+    ["{label}/p{p}", "images/p{p}", "p{p}/{label}", "x/batch{half}/p{p}", "c_{label}/p{p}"],
+)
+def test_patient_folders_in_a_manifest_are_groups(tmp_path, folder):
+    file = listed_in(tmp_path, folder)
+    assert read(file).groups == [re.search(r"p\d", each)[0] for each in read(file).ids]
+    assert read(file, subfolders="pooled").groups is None
+    if not folder.startswith("x"):
+        assert read(tmp_path).groups == read(file).groups
+
+
+@pytest.mark.parametrize(
+    "folder", ["{label}", "images_part_{p}", "{hex:02x}", "site{half}", "a/c_{label}/images"]
+)
+def test_storage_folders_in_a_manifest_are_no_groups(tmp_path, folder):
+    assert read(listed_in(tmp_path, folder)).groups is None
+
+
+def test_a_manifest_keeps_the_split_of_its_folders(tmp_path):
+    names = ["test/cat/1.png", "train/cat/2.png", "train/dog/3.png"]
+    lines = ["path,label,patient", *(f"{x},{x.split('/')[1]},p{n}" for n, x in enumerate(names))]
+    file = make(tmp_path, *names, **{"a.csv": "\n".join(lines)}) / "a.csv"
+    for path in (tmp_path, file):
+        assert [row[2:] for row in rows(read(path))] == [(2, "p0"), (0, "p1"), (0, "p2")]
+    assert not read(file, subfolders="pooled").parts.any()

@@ -82,6 +82,8 @@ def test_spaces_that_may_part_labels_need_a_choice(table, cells):
         ["[other]", "cat", "NA", "None", "nan"],
         ["1.1", "1.10", "01", "1", "2.0"],
         ["A", "a"],
+        ["[0-10]", "[10-20]"],
+        ["[1]", "[2]"],
     ],
 )
 def test_names_stay_as_they_are(table, cells):
@@ -150,3 +152,42 @@ def test_a_thousand_missing_files_are_one_short_message(table):
 def test_lines_are_counted_across_cells_of_several_lines(table):
     with pytest.raises(InputError, match="line 5: no label"):
         table(['a,"x\n\ny"', ","], header="path,label,notes")
+
+
+@pytest.mark.parametrize("cells", [["[0, 10]", "[10, 20]"], ["[0, 9]", "[10, 19]", "[20, inf]"]])
+def test_bins_are_one_label_each(table, cells):
+    assert values(table([f'"{cell}"' for cell in cells])) == cells
+
+
+def test_pairs_that_may_be_bins_or_lists_need_a_choice(table):
+    cells = ['"[1, 2]"', '"[2, 3]"']
+    with pytest.raises(InputError, match=r"'\[1, 2\]' could be one label or several"):
+        table(cells)
+    assert values(table(cells, label_separator="")) == ["[1, 2]", "[2, 3]"]
+    assert values(table(cells, label_separator=",")) == ["1+2", "2+3"]
+
+
+def test_none_among_numbers_is_named_and_can_be_a_class(table):
+    with pytest.raises(InputError, match=r"'None' is read as no label.*label_separator to ''"):
+        table(["None", "1", "2"])
+    assert table(["None", "1", "2"], label_separator="").classes == ["1", "2", "None"]
+
+
+def test_a_test_part_with_a_placeholder_looks_unlabelled(table, tmp_path):
+    cells, header = ["0,train", "1,train", "-1,test", "-1,test"], "path,label,split"
+    with pytest.raises(InputError, match=r"(?s)looks unlabelled.*'-1'.*unlabelled: drop"):
+        table(cells, header=header)
+    assert values(table(cells, header=header, unlabelled="drop")) == ["0", "1"]
+    assert values(table([*cells[:2], "1,test"], header=header)) == ["0", "1", "1"]
+    folder = make(tmp_path / "f", "train/a/1.png", "train/b/1.png", "test/unknown/1.png")
+    with pytest.raises(InputError, match=r"looks unlabelled.*'unknown'"):
+        read(folder)
+    assert read(folder, unlabelled="drop").classes == ["a", "b"]
+
+
+def test_a_missing_patient_is_no_group(table):
+    cells, header = ["a,P1", "a,NA", "b,NA", "b,P1"], "path,label,patient"
+    listing = table(cells, header=header)
+    assert (listing.groups, listing.notes[0][:4]) == (["P1", "", "", "P1"], "'NA'")
+    assert table(cells, header=header, subfolders="pooled").groups[1] == "NA"
+    assert table(["a,JB", "b,NA"], header=header).groups == ["JB", "NA"]

@@ -30,7 +30,7 @@ _MANY = 20_000  # above which a CPU gets smaller images, and one split in place 
 _SKEW = 3
 _STRIDE = 32  # of the pretrained networks
 _COMMENTS = {
-    "subfolders": "or pooled, if the folders inside a class mean nothing",
+    "subfolders": "or pooled, if the folders are no groups",
     "unlabelled": "images without a label are left out",
     "missing_files": "rows whose image is missing are left out",
 }
@@ -104,7 +104,9 @@ def _open(data: Document) -> tuple[Source, Document, dict[str, str]]:
 
 
 def _check_columns_apply(given: Document, source: Source) -> None:
-    if "columns" in given and source.layout.settings["layout"] != "manifest":
+    settings = source.layout.settings
+    named = any(given.get("columns", {}).values())
+    if named and settings["layout"] != "manifest" and "manifests" not in settings:
         raise InputError(
             f"--label and --group name columns of a label file, but this data has none: it is "
             f"{source.layout.description}."

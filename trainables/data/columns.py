@@ -32,6 +32,14 @@ class UnclearLabelError(InputError):
     """The file lists images, but no column is plainly their label."""
 
 
+class RivalLabelsError(InputError):
+    """Several columns have a label's usual name."""
+
+
+class NoPathError(InputError):
+    """The table is about something other than images."""
+
+
 @dataclass(frozen=True)
 class Roles:
     path: str
@@ -91,7 +99,7 @@ def path_column(cells: pd.DataFrame, spec: DataSpec, is_image: Callable[[str], b
         return _only("path", found)
     if by_id:
         return by_id[0]
-    raise InputError(
+    raise NoPathError(
         f"no header names a path column (found: {', '.join(header)[:200]}). "
         "Call it `path`, or say `data: {columns: {path: …}}`."
     )
@@ -108,7 +116,25 @@ def find_roles(cells: pd.DataFrame, spec: DataSpec, path: str) -> Roles:
     for name in filter(None, [path, split, group, *labels]):
         if list(cells.columns).count(name) > 1:
             raise InputError(f"two columns are called '{name}'. Rename one.")
-    return Roles(path, labels, split, group, [name for name in others if name not in labels], sure)
+    # A list's column `2 to 3` only repeats the words of the others.
+    joined = [name for name in header if re.fullmatch(r"2 to \d+", name)]
+    used = others if joined and labels == joined else labels + joined
+    return Roles(path, labels, split, group, [name for name in others if name not in used], sure)
+
+
+def side_columns(header: Sequence[str], spec: DataSpec) -> dict[str, str]:
+    """The split and group columns of a file that need not have any, even if the study names one."""
+    found = {}
+    for role in ("split", "group"):
+        name = getattr(spec.columns, role)
+        if column := find_column(name, header) if name else _optional(role, list(header), spec):
+            found[role] = column
+    return found
+
+
+def names_side_column(cell: str, spec: DataSpec) -> bool:
+    named = filter(None, (spec.columns.split, spec.columns.group))
+    return plain(cell) in {*map(plain, named), *_USUAL["split"].split(), *_USUAL["group"].split()}
 
 
 def ticked(cells: pd.DataFrame) -> pd.DataFrame | None:
@@ -189,7 +215,8 @@ def _only(role: str, found: list[str]) -> str:
         return found[0]
     names = " and ".join(f"'{name}'" for name in found)
     flag = f", or `sweep init --{role} COLUMN`" if role in ("label", "group") else ""
-    raise InputError(f"{names} could each be the {role}. Choose with data.columns.{role}{flag}.")
+    kind = RivalLabelsError if role == "label" else InputError
+    raise kind(f"{names} could each be the {role}. Choose with data.columns.{role}{flag}.")
 
 
 def _values(cells: pd.DataFrame, name: str) -> list[str]:

@@ -6,11 +6,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainables.data.columns import Roles
+from trainables.data.columns import NoPathError, Roles, names_side_column
 from trainables.data.files import LABEL_FILE_ENDINGS, composed
-from trainables.data.image_search import ImageSearch
+from trainables.data.image_search import ANNOTATION_FOLDERS, ImageSearch
+from trainables.data.label_file import NotTextError, first_words
 from trainables.data.manifest import Manifest
-from trainables.data.source import Part
+from trainables.data.source import Part, part_named, words
 from trainables.data.spec import DataSpec
 from trainables.errors import InputError, examples
 
@@ -22,6 +23,9 @@ _MOST_IN_A_FOLDER = 30  # more text files than this are captions or boxes, one f
 class Candidates:
     manifests: list[Manifest] = field(default_factory=list)  # files that list these images
     faults: dict[str, InputError] = field(default_factory=dict)  # tables that cannot be read
+    vital: list[InputError] = field(
+        default_factory=list
+    )  # of those that may hold groups or a split
 
 
 def find_candidates(search: ImageSearch, spec: DataSpec) -> Candidates:
@@ -39,6 +43,8 @@ def find_candidates(search: ImageSearch, spec: DataSpec) -> Candidates:
             manifest = Manifest.read(search, name, spec)
         except InputError as error:
             found.faults[name] = error
+            if _is_vital(name, error, search, spec):
+                found.vital.append(error)
             continue
         if manifest.embedded or search.knows_any(manifest.image_names(), manifest.home):
             found.manifests.append(manifest)
@@ -49,8 +55,8 @@ def find_candidates(search: ImageSearch, spec: DataSpec) -> Candidates:
     return found
 
 
-def choose(found: Candidates, spec: DataSpec) -> tuple[list[Manifest], list[str]]:
-    """One label file for each split, and notes on those that are left alone."""
+def choose(found: Candidates, spec: DataSpec) -> tuple[list[Manifest], list[Manifest]]:
+    """One label file for each split, and those that are left over."""
     roles: dict[str, Roles] = {}
     errors: dict[str, InputError] = {}
     for manifest in sorted(found.manifests, key=lambda each: each.part or Part.TRAIN):
@@ -72,9 +78,21 @@ def choose(found: Candidates, spec: DataSpec) -> tuple[list[Manifest], list[str]
             errors.pop(each.name, None)  # its labels are withheld
     _refuse_faulty_siblings(chosen, found.faults | errors)
     names = {each.name for each in chosen}
-    others = [composed(each.name) for each in found.manifests if each.name not in names]
-    note = f"these files list images too, but are left alone: {examples(others)}"
-    return chosen, [note] if others else []
+    return chosen, [each for each in found.manifests if each.name not in names]
+
+
+def _is_vital(name: str, error: InputError, search: ImageSearch, spec: DataSpec) -> bool:
+    """Whether passing over this faulty file could lose the images' groups or split."""
+    if isinstance(error, NotTextError):  # nothing is known of its content; it may be mere notes
+        listing = part_named(name) is not None or not ANNOTATION_FOLDERS.isdisjoint(words(name))
+        return listing or not name.lower().endswith(".txt")
+    if isinstance(error, NoPathError) or _is_parquet(name):
+        return False
+    try:
+        cells = first_words(search.root / name, spec)
+    except (InputError, OSError):
+        return True
+    return any(names_side_column(cell, spec) for cell in cells) and any(map(search.knows, cells))
 
 
 def _is_parquet(name: str) -> bool:

@@ -37,7 +37,7 @@ class _Image:
 
 
 def class_folders(path: Path, spec: DataSpec) -> Table:
-    root, notes = _unwrapped(path)
+    root, notes = _unwrapped(path, spec.known_classes)
     parts = _part_folders(root, spec, notes)
     images = _images(root, parts, spec, notes)
     if not any(image.folders for image in images):
@@ -103,12 +103,14 @@ def _loose_images(folder: Path) -> list[str]:
     return [each.path for each in entries(folder) if not each.is_dir() and is_image(each.path)]
 
 
-def _unwrapped(root: Path) -> tuple[Path, list[str]]:
+def _unwrapped(root: Path, classes: tuple[str, ...]) -> tuple[Path, list[str]]:
     """An archive often unpacks into one folder, which holds the real ones."""
     folders = list(filter(_has_images, _subfolders(root)))
     beside = [each for each in folders if not MASK_WORDS.isdisjoint(words(each.name))]
     folders = [each for each in folders if each not in beside] if len(folders) > 1 else folders
     if len(folders) != 1 or folders[0].name.lower() in PART_NAMES:
+        return root, []
+    if composed(folders[0].name) in classes:
         return root, []
     (inner,), loose = folders, _loose_images(root)
     beside = [each for each in beside if each != inner]
@@ -118,7 +120,7 @@ def _unwrapped(root: Path) -> tuple[Path, list[str]]:
         return root, []
     if not any(map(_has_images, _subfolders(inner))):
         return root, []
-    found, notes = _unwrapped(inner)
+    found, notes = _unwrapped(inner, classes)
     if unused := [composed(each.name) for each in (*beside, *map(Path, loose))]:
         notes.append(f"only {composed(inner.name)} is read, and not {examples(unused)} beside it")
     return found, notes
@@ -252,14 +254,17 @@ def _part_folders(root: Path, spec: DataSpec, notes: list[str]) -> dict[Path, Pa
                 "them out with `data.unlabelled: drop`.",
                 "unlabelled",
             )
-        notes.append(f"the images in {examples(strays)} are left out, as they are in no split")
-    return {_undoubled(folder): part for folder, part in parts.items()}
+        why = "as they are in no split (see data.unlabelled)"
+        notes.append(f"the images in {examples(strays)} are left out, {why}")
+    inside = [_subfolders(folder) for folder in parts]
+    classes = {each.name for found in inside if len(found) > 1 for each in found}
+    return {_undoubled(folder, classes): part for folder, part in parts.items()}
 
 
-def _undoubled(folder: Path) -> Path:
+def _undoubled(folder: Path, classes: set[str]) -> Path:
     """Unpacking `train.zip` into `train` gives `train/train`; Keras wants `test/images`."""
     inner = entries(folder)
-    if len(inner) == 1 and inner[0].is_dir():
+    if len(inner) == 1 and inner[0].is_dir() and inner[0].name not in classes:
         name = inner[0].name
         if name == folder.name or name.lower() in CONTAINER_WORDS:
             return Path(inner[0])

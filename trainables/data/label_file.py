@@ -25,6 +25,10 @@ _DELIMITERS = ",;\t|"
 _Start = tuple[str, int, list[str] | None]  # the delimiter, the lines above the table, its header
 
 
+class NotTextError(InputError):
+    """The file's bytes cannot be decoded."""
+
+
 def read_cells(file: Path, spec: DataSpec, head: bool = False) -> pd.DataFrame:
     """Text cells under their column names, indexed by line. `head` reads just the first lines."""
     lines = _read_lines(file, spec.encoding, _HEAD_LINES if head else None)
@@ -38,6 +42,13 @@ def read_cells(file: Path, spec: DataSpec, head: bool = False) -> pd.DataFrame:
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(f"this is not a well-formed CSV file: {error}") from None
     return _space_parted(lines)
+
+
+def first_words(file: Path, spec: DataSpec) -> set[str]:
+    """The cells and words at the start of a file that is too broken to be read as a table."""
+    text = "".join(_read_lines(file, spec.encoding, _HEAD_LINES))
+    cells = re.split(f'[{_DELIMITERS}"\\n]', text)
+    return {*map(str.strip, cells), *" ".join(cells).split()}
 
 
 def as_cell(value: Any) -> str:
@@ -65,7 +76,7 @@ def _read_lines(file: Path, encoding: str | None, count: int | None) -> list[str
 
 
 def _not_text(encoding: str | None) -> InputError:
-    return InputError(
+    return NotTextError(
         f"this is not text in {encoding or 'UTF-8, nor in UTF-16 with a BOM'}. Save it as CSV "
         "UTF-8, or name its encoding as data.encoding: cp1252 (Western Europe), cp1250 (Central "
         "Europe), cp1251 (Cyrillic), gbk (Chinese), cp932 (Japanese) or another."

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,6 +22,9 @@ _QUOTED = re.compile(r"""(?:^|(?<=[\s,]))(?:"([^"]*)"|'([^']*)')(?=[\s,]|$)""")
 _NEVER_LABELS = {"#n/a", "<na>", "#value!", "#ref!"}
 # These mean a missing value among numbers, but may be classes among words: NA is North America.
 _NOT_NUMBERS = {"na", "n/a", "nan", "null", "none", "?", "-", "."}
+_WITHHELD = re.compile(
+    r"-\d+(\.0)?|0|9{2,}|unk(nown)?|unlabell?ed|no.?label|hidden|dummy|all|test.*"
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Parsed:
     labels: dict[Cell, Labels]
     parted: bool  # whether some cell lists several labels beyond doubt
     notes: list[str]
+    doubtful: list[str]  # taken for missing values, though they might be classes
 
 
 def parse(cells: Collection[Cell], separator: str | None) -> Parsed:
@@ -36,7 +41,7 @@ def parse(cells: Collection[Cell], separator: str | None) -> Parsed:
     split, guessed = _splitter(texts, separator)
     pieces = {cell: {tidy(each) for each in split(cell)} - {""} for cell in texts}
     names = set().union(*pieces.values())
-    missing = _missing_values(names)
+    missing = _missing_values(names, as_written=separator == "")
     plain = whole_numbers(names - missing)
     labels: dict[Cell, Labels] = {cell: cell for cell in cells if isinstance(cell, tuple)}
     labels |= {cell: tuple(sorted({plain[p] for p in pieces[cell] - missing})) for cell in texts}
@@ -44,11 +49,13 @@ def parse(cells: Collection[Cell], separator: str | None) -> Parsed:
     notes = [f"labels such as {name} and {plain[name]} are one class" for name in respelt[:1]]
     several = [cell for cell in texts if len(labels[cell]) > 1]
     parted = any(not guessed or re.search("[;|]", cell) for cell in several)
-    return Parsed(labels, parted, notes)
+    return Parsed(labels, parted, notes, sorted(missing - _missing_values(names, as_written=True)))
 
 
 def _splitter(cells: set[str], separator: str | None) -> tuple[Callable[[str], list[str]], bool]:
     """Also whether the separator is one that may be part of a name."""
+    if separator in (",", " ") and all(_LIST.fullmatch(cell) for cell in cells - {""}):
+        return _list_items, False
     if separator is not None:
         return (lambda cell: cell.split(separator) if separator else [cell]), False
     if _are_lists(cells):
@@ -61,13 +68,31 @@ def _splitter(cells: set[str], separator: str | None) -> tuple[Callable[[str], l
 
 
 def _are_lists(cells: set[str]) -> bool:
-    """`['cat', 'dog']` or `[3, 7]`, as Python writes them. `[other]` among words is a name."""
+    """`['cat', 'dog']` or `[3, 7]`, as Python writes them. `[other]` and `[0-10]` are names."""
     bracketed = {cell for cell in cells if _LIST.fullmatch(cell)}
-    quoted = any(_QUOTED.search(cell[1:-1]) for cell in bracketed)
+    if any(_QUOTED.search(cell[1:-1]) for cell in bracketed):
+        return True
+    if any(cell[:1] + cell[-1:] in ("(]", "[)") for cell in cells):  # [0, 10] beside (10, 20]
+        return False
     square = {cell for cell in bracketed if cell.startswith("[")}
-    bins = any(cell[:1] + cell[-1:] in ("(]", "[)") for cell in cells)  # [0, 10] beside (10, 20]
-    commas = any("," in cell for cell in square)
-    return quoted or (not bins and (commas or square == cells - {""}))
+    if square != cells - {""} and not any("," in cell for cell in square):
+        return False
+    items = [list(filter(None, map(str.strip, _list_items(cell)))) for cell in square]
+    lengths = set(map(len, items))
+    if lengths == {2} and not _are_bins(items):
+        raise _undecided(min(square), "," if "," in min(square) else " ")
+    return bool(lengths) and lengths not in ({1}, {2})
+
+
+def _are_bins(pairs: list[list[str]]) -> bool:
+    """Ranges that follow one another. `[0, 1]` and `[1, 2]` may as well be class numbers."""
+    try:
+        bins = sorted((float(low), float(high)) for low, high in pairs)
+    except ValueError:
+        return False
+    adjoin = all(0 <= after[0] - before[1] <= 1 for before, after in pairwise(bins))
+    widths = {high - low for low, high in bins}
+    return len(bins) > 1 and adjoin and min(widths) > 0 and widths != {1}
 
 
 def _list_items(cell: str) -> list[str]:
@@ -134,10 +159,28 @@ def _all_numbers(names: Collection[str]) -> bool:
     return bool(names) and all(_NUMBER.fullmatch(name) for name in names)
 
 
-def _missing_values(names: set[str]) -> set[str]:
+def _missing_values(names: set[str], as_written: bool) -> set[str]:
     never = {name for name in names if name.lower() in _NEVER_LABELS}
     doubtful = {name for name in names if name.lower() in _NOT_NUMBERS}
-    return never | doubtful if _all_numbers(names - never - doubtful) else never
+    return never | doubtful if _all_numbers(names - never - doubtful) and not as_written else never
+
+
+def missing_groups(names: Collection[str]) -> set[str]:
+    """`NA` among ids such as `7` or `P7` is no patient. Among initials it may be one."""
+    doubtful = {
+        name for name in names if name.lower() in _NOT_NUMBERS | _NEVER_LABELS | {"unknown"}
+    }
+    numbered = all(re.search(r"\d", name) for name in set(names) - doubtful - {""})
+    return {name for name in doubtful if numbered or not (name.isalpha() and name.isupper())}
+
+
+def placeholder(tested: set[Labels], others: set[Labels]) -> str | None:
+    """The label of all test images, if it says that their class is withheld."""
+    names = {name for labels in tested for name in labels}
+    if len(names) != 1 or not others or any(names.intersection(each) for each in others):
+        return None
+    name = names.pop()
+    return name if name.lower() in _NOT_NUMBERS or _WITHHELD.fullmatch(name.lower()) else None
 
 
 def whole_numbers(names: Collection[str]) -> dict[str, str]:

@@ -10,8 +10,17 @@ from typing import Any
 
 import pandas as pd
 
-from trainables.data.columns import Roles, find_column, find_roles, path_column, plain, ticked
+from trainables.data.columns import (
+    Roles,
+    find_column,
+    find_roles,
+    path_column,
+    plain,
+    side_columns,
+    ticked,
+)
 from trainables.data.files import composed, has_image_ending, tidy
+from trainables.data.folder_roles import with_folder_roles
 from trainables.data.image_search import ImageSearch, Mention
 from trainables.data.label_file import read_cells
 from trainables.data.source import PART_NAMES, Layout, Part, part_named
@@ -59,6 +68,10 @@ class Manifest:
         with _about(self.root / self.name):
             return find_roles(self.cells, spec, self.path)
 
+    def side_columns(self, spec: DataSpec) -> dict[str, str]:
+        with _about(self.root / self.name):
+            return side_columns([name for name in self.cells if name != self.path], spec)
+
     def image_names(self) -> list[str]:
         return [_normalised(name) for name in self.cells[[self.path]].iloc[:, 0].tolist()]
 
@@ -81,7 +94,7 @@ def read_manifests(manifests: Sequence[Manifest], search: ImageSearch, spec: Dat
     ids = rows["id"].tolist()
     order = sorted(range(len(ids)), key=ids.__getitem__)  # so that sorting a sheet changes no split
     files = [each.root / each.name for each in manifests]
-    return Table(
+    table = Table(
         rows=rows.iloc[order],
         layout=_layout(manifests, roles, search, spec),
         origin=search.root if several else files[0],
@@ -90,6 +103,28 @@ def read_manifests(manifests: Sequence[Manifest], search: ImageSearch, spec: Dat
         notes=_unused_notes(roles[0], spec),
         no_label="no label" if roles[0].labels else "the name does not match data.label_pattern",
     )
+    if manifests[0].embedded:
+        return table
+    has_split = split or any(each.split for each in roles)
+    return with_folder_roles(table, spec, has_split, any(each.group for each in roles))
+
+
+def side_rows(manifest: Manifest, search: ImageSearch, spec: DataSpec) -> pd.DataFrame:
+    """The images' files, with their split and group, or None where the manifest has no such."""
+    columns = manifest.side_columns(spec)
+    try:
+        labels = manifest.roles(spec).labels[:1]  # they tell namesakes in class folders apart
+    except InputError:
+        labels = []
+    roles = Roles(manifest.path, labels, columns.get("split"), columns.get("group"), [], True)
+    with _about(manifest.root / manifest.name):
+        rows = _rows(manifest, roles, search, split=True)
+    rows["place"] = [f"{composed(manifest.name)} {place}" for place in rows["place"]]
+    if not roles.split and (manifest.part is None or spec.columns.split == ""):
+        rows["split"] = None
+    if not roles.group:
+        rows["group"] = None
+    return rows[rows["filled"].astype(bool)]
 
 
 def unlisted_notes(table: Table, search: ImageSearch) -> list[str]:

@@ -1,19 +1,27 @@
 """Working out where the labels of a user's image files are, and reading them from there."""
 
 import re
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
-from trainables.data.columns import UnclearLabelError
+from trainables.data.columns import RivalLabelsError, UnclearLabelError
 from trainables.data.discovery import Candidates, choose, find_candidates
-from trainables.data.files import composed
+from trainables.data.files import composed, has_image_ending
 from trainables.data.folder import CONTAINER_WORDS, class_folders, file_names
 from trainables.data.image_search import ImageSearch
 from trainables.data.labels import in_name
 from trainables.data.manifest import Manifest, read_manifests, unlisted_notes
+from trainables.data.side_files import adding_to, side_files, with_side_files
 from trainables.data.source import Source, words
 from trainables.data.spec import READING_KEYS, DataSpec, as_list
 from trainables.data.table import Table, to_listing
 from trainables.errors import InputError, examples
+
+_IF_FOLDERS = (
+    "If the folders are the classes, set data.layout to class-folders, and name any file with "
+    "groups or a split as data.manifests."
+)
 
 
 def own_images(path: Path, spec: DataSpec) -> Source:
@@ -22,7 +30,8 @@ def own_images(path: Path, spec: DataSpec) -> Source:
         listing = to_listing(table, spec)
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}") from None
-    options = path, spec.model_dump(include=set(READING_KEYS)), spec.borrowed, listing.notes
+    borrowed = spec.known_classes or spec.borrowed
+    options = path, spec.model_dump(include=set(READING_KEYS)), borrowed, listing.notes
     files = [*table.label_files, *listing.images]
     return Source(files, lambda: listing, decodes=True, options=options, layout=table.layout)
 
@@ -31,18 +40,30 @@ def _read_file(file: Path, spec: DataSpec) -> Table:
     if spec.manifests is not None:
         raise InputError("data.manifests names files in a folder, so data.path must be that folder")
     search = ImageSearch(file.parent, as_list(spec.images))
-    return read_manifests([Manifest.read(search, file.name, spec)], search, spec)
+    manifest = Manifest.read(search, file.name, spec)
+    sides, named = manifest.side_columns(spec), spec.columns.label or spec.label_pattern
+    if sides and manifest.cells.shape[1] == len(sides) + 1 and not named:
+        folders = _try_class_folders(file.parent, spec)  # the file has no labels
+        if folders is not None and len(_class_names(folders)) > 1 and not _are_containers(folders):
+            table = with_side_files(folders, [manifest], search, spec)
+            settings = table.layout.settings | {"layout": "manifest", "manifests": None}
+            if not _are_the_groups(folders, table):
+                return replace(table, layout=replace(table.layout, settings=settings))
+    return read_manifests([manifest], search, spec)
 
 
 def _read_folder(root: Path, spec: DataSpec) -> Table:
-    if spec.layout == "class-folders":
+    if spec.layout == "class-folders" and not spec.manifests:
         return class_folders(root, spec)
     if spec.layout == "file-names":
         return file_names(root, spec)
     search = ImageSearch(root, as_list(spec.images))
     if spec.manifests is not None:
         names = [name.replace("\\", "/") for name in as_list(spec.manifests)]
-        return _listed([Manifest.read(search, name, spec) for name in names], [], search, spec)
+        manifests = [Manifest.read(search, name, spec) for name in names]
+        if spec.layout == "class-folders":
+            return with_side_files(class_folders(root, spec), manifests, search, spec)
+        return _listed(manifests, [], search, spec)
     found = find_candidates(search, spec)
     if not found.manifests:
         return _without_manifest(found, search, spec)
@@ -53,18 +74,22 @@ def _read_folder(root: Path, spec: DataSpec) -> Table:
 
 
 def _asks_for_manifest(spec: DataSpec) -> bool:
-    named = any(name for _, name in spec.columns) or spec.images or spec.label_pattern
+    named = spec.columns.label or spec.images or spec.label_pattern
     return spec.layout == "manifest" or (bool(named) and not spec.borrowed)
 
 
 def _listed(
-    manifests: list[Manifest], notes: list[str], search: ImageSearch, spec: DataSpec
+    manifests: list[Manifest], others: list[Manifest], search: ImageSearch, spec: DataSpec
 ) -> Table:
     if not manifests:
         raise InputError("data.manifests: name at least one file")
     table = read_manifests(manifests, search, spec)
-    table.notes += notes + unlisted_notes(table, search)
-    return table
+    sides = adding_to(table, others, spec)
+    used = {each.name for each in sides}
+    if alone := [composed(each.name) for each in others if each.name not in used]:
+        table.notes.append(f"these files list images too, but are left alone: {examples(alone)}")
+    table.notes += unlisted_notes(table, search)
+    return with_side_files(table, sides, search, spec) if sides else table
 
 
 def _without_manifest(found: Candidates, search: ImageSearch, spec: DataSpec) -> Table:
@@ -74,7 +99,9 @@ def _without_manifest(found: Candidates, search: ImageSearch, spec: DataSpec) ->
     if spec.layout == "manifest":
         absent = InputError(f"data.layout: no file in {root} lists its images with labels")
         raise next(iter(found.faults.values()), absent)
-    if pattern is not None and not spec.borrowed:
+    if found.vital:
+        raise _with_way_out(found.vital[0], "class-folders" if pattern is None else "file-names")
+    if pattern is not None and (not spec.borrowed or _reads_folders(pattern, search)):
         return file_names(root, spec)
     table = _try_class_folders(root, spec)
     if table is None or _are_containers(table):
@@ -82,7 +109,42 @@ def _without_manifest(found: Candidates, search: ImageSearch, spec: DataSpec) ->
             return file_names(root, spec)
         if faults:
             raise next(iter(faults.values()))
+    if table is not None and not spec.borrowed:
+        _refuse_classes_inside_groups(table)
     return table or class_folders(root, spec)
+
+
+def _reads_folders(pattern: str, search: ImageSearch) -> bool:
+    images = filter(has_image_ending, search.files)
+    return "/" in pattern and all(in_name(pattern, name) for name in images)
+
+
+def _with_way_out(error: InputError, layout: str = "class-folders") -> InputError:
+    advice = f"To ignore that file, and any groups or split in it, set data.layout to {layout}."
+    return InputError(f"{error}\n{advice}")
+
+
+def _refuse_classes_inside_groups(folders: Table) -> None:
+    """`patient/class/x.png` looks like many classes that all hold the same few groups."""
+    rows = folders.rows[folders.rows["label"].astype(bool)]
+    pairs = set(zip(rows["label"].tolist(), rows["group"].tolist(), strict=True))
+    inner, outer = Counter(group for _, group in pairs), sorted(_class_names(folders))
+    if "" in inner or not 1 < len(inner) < len(outer) or 2 * len(pairs) <= len(inner) * len(outer):
+        return
+    places = zip(rows["id"].tolist(), rows["label"].tolist(), rows["group"].tolist(), strict=True)
+    advice = "give a data.label_pattern and a data.group_pattern"
+    if all(f"/{id}".rpartition("/")[0].endswith(f"/{a}/{b}") for id, (a,), b in places):
+        advice = (
+            "run `sweep init --label-pattern '([^/]+)/[^/]+$' "
+            "--group-pattern '([^/]+)/[^/]+/[^/]+$'`, or set data.label_pattern and "
+            "data.group_pattern so"
+        )
+    raise InputError(
+        f"the folders {examples(outer)} in {folders.origin} hold the same few folders: "
+        f"{examples(sorted(inner))}. If the inner ones are the classes and the outer ones groups, "
+        f"such as patients, {advice}. If the outer ones are the classes, set data.layout to "
+        "class-folders."
+    )
 
 
 def _try_class_folders(root: Path, spec: DataSpec) -> Table | None:
@@ -113,33 +175,55 @@ def _folders_or_manifest(
     folders: Table, found: Candidates, search: ImageSearch, spec: DataSpec
 ) -> Table:
     """For folders that could be classes, beside files that list their images too."""
-    names = examples([composed(each.name) for each in found.manifests])
-    folders.notes.append(f"the folders give the classes, rather than {names} (see data.layout)")
+    if found.vital:
+        raise _with_way_out(found.vital[0])
     no_classes = _are_containers(folders) or "images" in _class_names(folders)
     try:
-        manifests, notes = choose(found, spec)
-        listed = _listed(manifests, notes, search, spec)
+        manifests, others = choose(found, spec)
+        listed = _listed(manifests, others, search, spec)
     except InputError as error:
         unclear = isinstance(error, UnclearLabelError)
         if no_classes or (unclear and _are_numbered(folders)):
-            advice = "If the folders are the classes, set data.layout to class-folders."
-            raise InputError(f"{error}\n{advice}") from None
-        return folders
+            raise InputError(f"{error}\n{_IF_FOLDERS}") from None
+        if isinstance(error, RivalLabelsError) and side_files(found.manifests, spec):
+            raise InputError(f"{error}\n{_IF_FOLDERS}") from None
+        table = _folders_first(folders, found, search, spec)
+        if table.label_files and _are_the_groups(folders, table):
+            raise
+        return table
     if _labels_loose_images(listed, folders):
         return listed
-    grouped = any(listed.rows["group"].tolist())
-    if _agree(folders, listed, "label"):
-        return listed if grouped else folders
-    if no_classes or (grouped and _agree(folders, listed, "group")):
-        return listed
     roles = manifests[0].roles(spec)
+    if _agree(folders, listed, "label"):
+        sides = side_files(found.manifests, spec)
+        complete = all(each.root / each.name in listed.label_files for each in sides)
+        return listed if roles.group and complete else _folders_first(folders, found, search, spec)
+    patients = roles.group or (roles.sure and _are_numbered(folders))
+    if no_classes or (patients and _are_the_groups(folders, listed)):
+        return listed
     if roles.sure or roles.path.isdigit() or _are_numbered(folders):  # a digit: a list, no header
+        names = examples([composed(each.name) for each in found.manifests])
         raise InputError(
             f"the folders in {search.root} and the labels in {names} sort the images differently. "
-            "Which are the classes? Set data.layout to class-folders or manifest, or run "
-            "`sweep init --label COLUMN`."
+            "Which are the classes? For the labels, set data.layout to manifest, or run "
+            f"`sweep init --label COLUMN`. {_IF_FOLDERS}"
         )
+    return _folders_first(folders, found, search, spec)
+
+
+def _folders_first(folders: Table, found: Candidates, search: ImageSearch, spec: DataSpec) -> Table:
+    """The folders give the labels, and the files any groups and split."""
+    sides = side_files(found.manifests, spec)
+    if sides or spec.columns.group or spec.columns.split:
+        folders = with_side_files(folders, sides or found.manifests, search, spec)
+    if not folders.label_files:
+        names = examples([composed(each.name) for each in found.manifests])
+        folders.notes.append(f"the folders give the classes, rather than {names} (see data.layout)")
     return folders
+
+
+def _are_the_groups(folders: Table, listed: Table) -> bool:
+    return any(listed.rows["group"].tolist()) and _agree(folders, listed, "group")
 
 
 def _labels_loose_images(listed: Table, folders: Table) -> bool:

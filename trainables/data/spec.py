@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
@@ -105,7 +106,7 @@ class DataSpec(Settings):
     encoding: Encoding | None = None
     """A manifest's encoding, such as cp1252 or gbk. Default: UTF-8, or UTF-16 with its BOM."""
     label_separator: str | None = None
-    """What parts several labels in a cell, in quotes; '' for nothing. Default: ; or |."""
+    """What parts several labels in a cell, in quotes; '' takes it as written. Default: ; or |."""
     multilabel: bool | None = None
     """Whether an image may have several labels. If false, those that do are left out."""
     label_pattern: Pattern | None = None
@@ -113,7 +114,7 @@ class DataSpec(Settings):
     group_pattern: Pattern | None = None
     """Likewise for the group. A pattern with a `/` is matched against the whole relative path."""
     subfolders: Literal["groups", "pooled"] = "groups"
-    """Whether each folder inside a class folder is a group, such as a patient, or means nothing."""
+    """Whether folders inside a class, or in a manifest's paths, are groups such as patients."""
     masks: Literal["drop", "keep"] | None = None
     """For files named as another image's mask. Default: left out if they look like masks."""
     keep: dict[str, Text | list[Text]] | None = None
@@ -128,6 +129,7 @@ class DataSpec(Settings):
     """Let thumbnails of your own images go to a remote tracking server."""
 
     _borrowed: bool = PrivateAttr(False)
+    _known_classes: tuple[str, ...] = PrivateAttr(())
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -150,9 +152,14 @@ class DataSpec(Settings):
         """Whether the settings were written for other data, and so apply only where they fit."""
         return self._borrowed
 
-    def for_other(self, path: str | os.PathLike[str]) -> "DataSpec":
+    @property
+    def known_classes(self) -> tuple[str, ...]:
+        """Of the data that borrowed settings were written for."""
+        return self._known_classes
+
+    def for_other(self, path: str | os.PathLike[str], classes: Sequence[str] = ()) -> "DataSpec":
         """For reading all of other data, in any layout, by this study's conventions."""
         kept = {key: getattr(self, key) for key in _CONVENTIONS}
         other = DataSpec(path=os.fspath(path), **kept)
-        other._borrowed = True
+        other._borrowed, other._known_classes = True, tuple(classes)
         return other

@@ -60,6 +60,7 @@ def to_listing(table: Table, spec: DataSpec) -> Listing:
     checks.apply_patterns()
     checks.read_labels()
     checks.read_splits_and_groups()
+    checks.drop_placeholder_tests()
     checks.join_repeated_images()
     multilabel = checks.decide_multilabel()
     checks.require_labels(multilabel)
@@ -75,6 +76,7 @@ class _Checks:
         self.table, self.spec = table, spec
         self.rows, self.notes = table.rows.copy(), list(table.notes)
         self.parted = False  # whether some cell plainly lists several labels
+        self.doubtful: list[str] = []  # cells such as `None` that were taken for no label
 
     def keep_wanted_rows(self) -> None:
         for name, given in (self.spec.keep or {}).items():
@@ -113,7 +115,7 @@ class _Checks:
         except InputError as error:
             raise InputError(f"{self.table.origin}: {error}") from None
         self.rows["label"] = by_value(self.rows["label"], parsed.labels.__getitem__)
-        self.parted = parsed.parted
+        self.parted, self.doubtful = parsed.parted, parsed.doubtful
         self.notes += parsed.notes
 
     def read_splits_and_groups(self) -> None:
@@ -130,12 +132,29 @@ class _Checks:
         )
         groups = by_value(rows["group"], tidy)
         self._refuse_merged_cells(groups)
+        # Sweeps that were stored with such a group are read pooled, and must keep their split.
+        written = self.table.label_files and self.spec.subfolders != "pooled"
+        if written and (missing := labelling.missing_groups(set(groups.tolist()))):
+            self.notes.append(f"'{min(missing)}' names no group, and is read as an empty cell")
+            groups = by_value(groups, lambda name: "" if name in missing else name)
         # P3 and p3 are one patient, and so are 3 and 3.0.
         names = sorted(set(groups.tolist()))
         plain = labelling.whole_numbers(names)
         spellings = {plain[name].casefold(): plain[name] for name in names}
         rows["part"] = parts.astype(int)
         rows["group"] = by_value(groups, lambda name: spellings[plain[name].casefold()])
+
+    def drop_placeholder_tests(self) -> None:
+        """A competition gives all its test images one label that is no class, such as -1."""
+        tested = self.rows["part"] == Part.TEST
+        found, others = (set(self.rows["label"][each].tolist()) for each in (tested, ~tested))
+        if (label := labelling.placeholder(found, others)) is None:
+            return
+        if self.spec.unlabelled == "stop":
+            problem = f"the test part looks unlabelled, as it is all '{label}'"
+            advice = "Give them labels, or leave them out with `data.unlabelled: drop`."
+            raise DroppableError(self._message([problem], advice), "unlabelled")
+        self._drop(tested, "the test part looks unlabelled (see data.unlabelled)")
 
     def join_repeated_images(self) -> None:
         """One row per image, with the labels of all its rows."""
@@ -190,6 +209,11 @@ class _Checks:
             blank = hidden
         if self.spec.unlabelled == "stop" and blank.any():
             advice = "Give them labels, or leave them out with `data.unlabelled: drop`."
+            if self.doubtful:
+                advice += (
+                    f" Among numbers, '{self.doubtful[0]}' is read as no label. If it is a class, "
+                    "set data.label_separator to '', which takes each cell as it is written."
+                )
             message = self._message(self._lines(blank, self.table.no_label), advice)
             raise DroppableError(message, "unlabelled", expected=blank.equals(hidden))
         self._drop(blank, "they have no label (see data.unlabelled)")
