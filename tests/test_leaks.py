@@ -64,6 +64,7 @@ def test_evaluate_leaves_out_new_images_of_known_patients_wherever_it_runs(jobs,
     inline.publish(workspace)
     write_patients("new", [9], range(34))
     assert evaluate() == (10, 24)  # six test patients and four strangers
+    assert api.evaluate("tiny", write_patients("one", [9], [40, 42])).images == 2  # one class
     shutil.move("old", "moved")
     assert evaluate() == (10, 24)
     workspace.folder("tiny").remove()  # as on a colleague's machine

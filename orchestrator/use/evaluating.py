@@ -36,7 +36,8 @@ def evaluate(
     sweep: PublishedSweep, path: Path, moved: Path | None, progress: Progress
 ) -> Evaluation:
     predictor, spec = Predictor.load(sweep.model_folder), sweep.summary.study.data
-    dataset = load_dataset(spec.for_other(str(path)), progress, predictor.card.fit)
+    reading = spec.for_other(path, predictor.card.classes)
+    dataset = load_dataset(reading, progress, predictor.card.fit)
     labels, evidence = _relabelled(dataset, predictor.card), sweep.evidence
     notes = [*dataset.notes, *_group_notes(sweep, dataset)]
     own = _own_data(sweep, predictor.card, moved, progress)
