@@ -17,7 +17,8 @@ def conflicting(dataset: Dataset) -> np.ndarray:
         raise InputError(
             f"data: {found.sum():,} of {len(found):,} images also appear under a different label, "
             f"such as {_sets(dataset, dataset.digests, found)}. If the folder holds a copy of "
-            "itself, remove the copy. If an image has several labels, list them in a manifest."
+            "itself, remove the copy, or name the folder inside it that holds the classes. If an "
+            "image has several labels, list them in a manifest."
         )
     return found
 
