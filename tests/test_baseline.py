@@ -105,3 +105,18 @@ def test_run_show_and_the_report_call_noise_no_better(workspace, jobs, cli):
         assert "no better than always answering the commonest class, '0'" in text
         assert "a baseline of 95.00%" in text
     assert not api.show("noise")[0].best.baseline.beaten
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy"])
+def test_a_large_group_that_holds_every_class_is_more_than_one_lucky_guess(metric):
+    random = np.random.default_rng(0)
+    sweep, labels = made(classes="abcdef", images=120), np.arange(120) % 6
+    groups = np.where(np.arange(120) < 84, 0, np.arange(120) // 6)
+    sweep = replace(sweep, evidence=replace(sweep.evidence, groups=np.r_[groups + 200, groups]))
+
+    def one_answer_a_group():
+        return metrics.probabilities_of(random.normal(size=(20, 6))[groups], False)
+
+    assert not any(judged(sweep, metric, labels, one_answer_a_group()).beaten for _ in range(20))
+    chances = np.eye(6)[np.where(np.arange(120) % 5 < 4, labels, 5 - labels)] * 0.94 + 0.01
+    assert judged(sweep, metric, labels, chances).beaten

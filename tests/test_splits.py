@@ -201,3 +201,10 @@ def test_near_duplicates_under_two_labels_are_named_and_kept_together():
     made = split(dataset(np.arange(100) % 2, copies=np.r_[:99, 0]))
     assert made.sides[0] == made.sides[99] != UNUSED
     assert made.notes[0].endswith("under another label, and share its side: 0 = 99")
+
+
+def test_no_group_dominates_the_test_set_where_smaller_ones_can_fill_it():
+    groups = np.r_[[-1] * 150, np.arange(850) // 10].astype(str)
+    for seed in range(20):
+        made = split(dataset(np.arange(1000) % 2, groups=groups), seed=seed)
+        assert made.test.min() >= 150 and 180 <= len(made.test) <= 220

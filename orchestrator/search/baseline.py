@@ -26,12 +26,13 @@ def baseline_of(summary: Summary, evidence: Mapping[str, np.ndarray]) -> Baselin
     side = "test" if summary.metric in (summary.best.test or {}) else "validation"
     rows, labels = evidence[f"{side}_rows"], evidence["labels"]
     classes, multilabel = len(summary.classes), labels.ndim == 2
+    groups = evidence["groups"][rows] if "groups" in evidence else rows  # version 0.1 stored none
     sample = Sample(
         summary.metric,
         multilabel,
         metrics.truth_of(labels[rows], classes),
         metrics.claims_of(evidence[f"{side}_probabilities"], multilabel),
-        evidence["groups"][rows] if "groups" in evidence else rows,  # version 0.1 stored none
+        _lucky_together(groups, labels[rows], classes),
     )
     trained = metrics.truth_of(labels[_training_rows(evidence["sides"], rows)], classes)
     prior = _shares(trained == 1, trained)
@@ -46,6 +47,11 @@ def baseline_of(summary: Summary, evidence: Mapping[str, np.ndarray]) -> Baselin
         guess=guess,
         beaten=beats(sample, _winners_score(summary, side), guess, tries),
     )
+
+
+def _lucky_together(groups: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """The images that one lucky guess gets right: those of one group with one label."""
+    return groups if labels.ndim == 2 else groups * classes + labels
 
 
 def with_baseline(summary: Summary, folder: SweepFolder) -> Summary:
@@ -63,10 +69,12 @@ def baseline_warning(summary: Summary, baseline: Baseline) -> str:
     metric, score = summary.metric, _winners_score(summary, baseline.images)
     own, constant, guess = (score_text(metric, s) for s in (score, baseline.score, baseline.guess))
     scored = f"allowing for noise: {baseline.images} {metric_name(metric)} {own} against"
-    text = f"is no better than {baseline.answer}, {scored} a baseline of {constant}."
+    leads = own != guess and metrics.merit(metric, score - baseline.guess) > 0
+    better = "is not clearly better" if leads else "is no better"
+    text = f"{better} than {baseline.answer}, {scored} a baseline of {constant}."
     if guess != constant and own != constant and score > baseline.score:
-        text = f"is no better than guessing, {scored} {guess}, and {constant} by {baseline.answer}."
-    if own != guess and metrics.merit(metric, score - baseline.guess) > 0:
+        text = f"{better} than guessing, {scored} {guess}, and {constant} by {baseline.answer}."
+    if leads:
         text += " There are too few independent images to tell that lead from luck."
     return text
 

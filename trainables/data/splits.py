@@ -96,7 +96,8 @@ class _Dealer:
         if test == "official":
             held = dataset.parts[rows] == _official_test_part(dataset, spec)
             return held if spec.name else held | (earlier == TEST)  # a published one gains none
-        pinned = np.select([earlier == TEST, earlier >= 0], [0, 1], FREE)
+        outsized = _outsized(self.groups[rows], test * len(rows))
+        pinned = np.select([earlier == TEST, (earlier >= 0) | outsized], [0, 1], FREE)
         return (self._deal(rows, (test, 1 - test), random, pinned) == 0) | (earlier == TEST)
 
     def folds(self, rows: np.ndarray, total: int, random: np.random.Generator) -> np.ndarray:
@@ -128,6 +129,13 @@ class _Dealer:
         strata, groups = self.strata[rows], self.groups[rows]
         sides = deal(strata, groups, shares, random, pinned)
         return fill_gaps(strata, groups, sides, len(shares), pinned)
+
+
+def _outsized(groups: np.ndarray, test_size: float) -> np.ndarray:
+    """Images whose group would be over a quarter of the test set, if enough others can fill it."""
+    _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    large = sizes[members] > max(test_size / 4, 1)
+    return large & ((~large).sum() >= 2 * test_size)
 
 
 def _official_test_part(dataset: Dataset, spec: DataSpec) -> Part:
