@@ -99,7 +99,7 @@ def test_a_sweep_uses_every_host_loses_one_gains_one_and_finishes(machines):
         {
             file.relative_to(host.home): file.read_bytes()
             for file in host.home.glob(".cache/sweep/*/*/*")
-            if file.is_file()
+            if file.is_file() and file.parts[-3] != "copies"  # which only decoding reads
         }
         for host in (head, ant, bee)
     ]
