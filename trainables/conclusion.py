@@ -51,7 +51,7 @@ def conclude(job: Conclusion, learner: Learner) -> Concluded:
         train_rows=train,
         train_probabilities=train_probabilities,
         kernels=first_kernels(model),
-        named_groups=np.array((dataset.groups != "").any()),
+        named_groups=np.array(dataset.has_named_groups),
     )
     options = job.trial.model.model_dump(mode="json")
     card = Card(

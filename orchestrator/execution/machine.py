@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from orchestrator.execution.slots import Layout, Node, Request, lay_out
 from orchestrator.wording import plural
-from trainables.devices.check import MOST_TRIALS, Check, check_gpu
+from trainables.devices.check import MOST_TRIALS, Check, check_gpu, gpu_environment
 from trainables.devices.host import usable_cores, usable_memory
-from trainables.devices.nvidia import DEVICE_ORDER, Gpu, describe_gpu, gpu_ids
+from trainables.devices.nvidia import Gpu, describe_gpu, gpu_ids
 from trainables.errors import GpuError, InputError, listed
 
 CPU_ADVICE = "To train on the CPU instead, pass --gpus 0."
@@ -45,8 +45,7 @@ class Machine:
         """For the processes that train."""
         if not self.gpus:
             return {"SWEEP_DEVICE": "cpu"} if self.on_cpu else {}
-        ids = ",".join(gpu.id for gpu in self.gpus)
-        return DEVICE_ORDER | {"CUDA_VISIBLE_DEVICES": ids, "SWEEP_DEVICE": "cuda"}
+        return gpu_environment(*self.gpus)
 
     @property
     def advice(self) -> list[str]:

@@ -16,12 +16,13 @@ from orchestrator.study.loading import checked_name
 from orchestrator.study.merging import override_layer
 from orchestrator.study.resolving import within
 from trainables.data.dataset import Dataset
+from trainables.data.groups import groups_of
 from trainables.data.inspection import Findings, inspect
 from trainables.data.layouts import open_source
 from trainables.data.loading import load_dataset
 from trainables.data.source import DroppableError, Progress, Source
 from trainables.data.spec import READING_KEYS, DataSpec
-from trainables.data.splits import UNUSED, groups_of, make_split
+from trainables.data.splits import UNUSED, make_split
 from trainables.errors import InputError
 
 _PHOTO_SIDE = 96  # from here on, pretrained weights are the better start

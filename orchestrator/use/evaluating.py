@@ -60,7 +60,7 @@ def evaluate(
 
 def _group_notes(sweep: PublishedSweep, dataset: Dataset) -> list[str]:
     """For images without groups, where the sweep's had some. They may be there by another name."""
-    if not sweep.evidence.named_groups or (dataset.groups != "").any():
+    if not sweep.evidence.named_groups or dataset.has_named_groups:
         return []
     if any("data.columns.group" in note for note in dataset.notes):  # it has columns to spare
         column = sweep.summary.study.data.columns.group or "group"

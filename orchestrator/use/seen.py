@@ -16,7 +16,7 @@ def seen_by(sweep: PublishedSweep, new: Dataset, own: Dataset | None) -> np.ndar
     seen = np.isin(new.digests, trained)
     if own is not None:
         seen |= copies_of(new, own, np.flatnonzero(np.isin(own.digests, trained)))
-    if (new.groups != "").any():
+    if new.has_named_groups:
         names = name_digests(new)
         seen |= np.isin(names, _trained_groups(sweep, own, trained)) & (names != NO_GROUP)
     groups = groups_of(new)

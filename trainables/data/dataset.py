@@ -43,6 +43,10 @@ class Dataset:
         return self.labels.ndim == 2
 
     @property
+    def has_named_groups(self) -> bool:
+        return bool((self.groups != "").any())
+
+    @property
     def shape(self) -> Shape:
         _, height, width, channels = self.images.shape
         return Shape(channels, len(self.classes), (height, width))

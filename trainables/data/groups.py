@@ -33,9 +33,7 @@ def groups_of(dataset: Dataset) -> np.ndarray:
 
 def has_relatives(dataset: Dataset) -> bool:
     """Whether any image is in a named group, or is a near-duplicate."""
-    return bool(
-        (dataset.groups != "").any() or (dataset.copies != np.arange(len(dataset.ids))).any()
-    )
+    return dataset.has_named_groups or bool((dataset.copies != np.arange(len(dataset.ids))).any())
 
 
 def name_digests(dataset: Dataset) -> np.ndarray:
@@ -66,6 +64,6 @@ def _pattern_of(name: str) -> re.Pattern[str]:
 
 def public_notes(dataset: Dataset, notes: Sequence[str]) -> list[str]:
     """For MLflow: without the files that they give as examples, if those might name a group."""
-    if not (dataset.groups != "").any():
+    if not dataset.has_named_groups:
         return list(notes)
     return [re.split(": |, such as ", note)[0] for note in notes]

@@ -120,9 +120,10 @@ def _had_no_room(result: Check | Breakdown) -> bool:
     return isinstance(result, Breakdown) and says_out_of_memory(result.error)
 
 
-def gpu_environment(gpu: Gpu) -> dict[str, str]:
-    """For a process that is to train on this GPU or not at all."""
-    return DEVICE_ORDER | {"CUDA_VISIBLE_DEVICES": gpu.id, "SWEEP_DEVICE": "cuda"}
+def gpu_environment(*gpus: Gpu) -> dict[str, str]:
+    """For processes that are to train on these GPUs or not at all."""
+    ids = ",".join(gpu.id for gpu in gpus)
+    return DEVICE_ORDER | {"CUDA_VISIBLE_DEVICES": ids, "SWEEP_DEVICE": "cuda"}
 
 
 def retest(gpu: Gpu) -> None:
