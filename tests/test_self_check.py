@@ -88,7 +88,7 @@ def test_a_kind_of_gpu_is_measured_once_for_each_driver_and_torch(computer, monk
     here = computer([{}] * 8)
     assert slots(here.plan()) == slots(here.plan()) == "16 slot(s), 2 to a GPU on 8 GPUs"
     assert here.measured == ["0"]
-    assert here.said == ["Measuring the NVIDIA H100, which takes under a minute and is remembered."]
+    assert here.said == ["Measuring the NVIDIA H100. The result is kept for later runs."]
     here = computer([{}] * 8, driver="590.1")
     here.plan()
     monkeypatch.setattr(check, "version", lambda package: "9.9")

@@ -101,7 +101,7 @@ def check_gpu(gpu: Gpu, note: Callable[[str], None] | None = None, afresh: bool 
         result = None if afresh else _stored(file, gpu)
         if result is None:
             if note is not None:
-                note(f"Measuring the {gpu.name}, which takes under a minute and is remembered.")
+                note(f"Measuring the {gpu.name}. The result is kept for later runs.")
             result = _measure_gpu(gpu, counts)
             # Any other breakdown may be this one GPU's, or may pass.
             if isinstance(result, Check) or mismatch(result.build, gpu):
