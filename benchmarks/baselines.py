@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.execution.machine import this_machine
-from orchestrator.execution.slots import Request, lay_out
+from orchestrator.execution.slots import Resources, lay_out
 from orchestrator.search.rungs import make_rungs
 from orchestrator.study.loading import Loader
 from orchestrator.study.space import Choices
@@ -85,8 +85,8 @@ def search(kind, file, folder):
     first = [study.space.defaults()]
     optuna = OptunaSearch(space, points_to_evaluate=first, seed=study.search.seed, **goal)
 
-    machine = this_machine(Request(), candidates, lambda text: None).node
-    layout = lay_out([machine], Request(), candidates)  # its eager steps gain from a full GPU
+    machine = this_machine(Resources(), candidates, lambda text: None).node
+    layout = lay_out([machine], Resources(), candidates)  # its eager steps gain from a full GPU
     share = (1 if kind == "stock" else 1 / layout.per_gpu) if machine.gpus else 0
     if kind == "stock":
         settings = {"search_alg": Repeater(optuna, folds), "num_samples": candidates * folds}

@@ -16,7 +16,7 @@ from benchmarks.common import SWEEP, hardware, scratch, timed
 from benchmarks.throughput import measure
 from trainables.devices.reference import MODEL, reference_trial
 from trainables.jobs import Recorder
-from trainables.perform import perform
+from trainables.run_job import run_job
 from trainables.training.device import pick_device
 
 STEPS = 300  # an epoch of one fold of CIFAR-10
@@ -38,7 +38,7 @@ def speed() -> None:
 
 def agreement() -> None:
     for graphs in (False, True):
-        perform(reference_trial(20, 4), link := Recorder(graphs), 1)
+        run_job(reference_trial(20, 4), link := Recorder(graphs), 1)
         losses = [epoch.metrics["train_loss"] for epoch in link.epochs]
         print(f"{'graphed' if graphs else 'eager'} training loss by epoch: {losses}")
 
@@ -49,7 +49,7 @@ def memory() -> None:
     for number in range(200):
         shape = {"blocks": 2 + number % 4, "filters": 16 + 16 * (number % 3)}
         trial = replace(reference_trial(5, 1), model=MODEL.model_copy(update=shape))
-        assert perform(trial, Recorder(graphs=True), 1).done
+        assert run_job(trial, Recorder(graphs=True), 1).done
         if number in (23, 107, 191):  # each ends a round of the twelve shapes
             reserved = torch.cuda.memory_reserved() / 1e6
             print(f"after {number + 1} trials: {reserved:.0f} MB reserved")

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import click
 
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from orchestrator.tracking import store
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.reader import find_sweeps

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from benchmarks.common import SWEEP, hardware, scratch, spread
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from orchestrator.study.files import dump_yaml
 
 METENET_CHECKPOINT = 23_600_000  # bytes: the default MetENet's weights and optimiser state

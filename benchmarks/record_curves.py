@@ -17,7 +17,7 @@ import torch
 from trainables.data.loading import load_dataset
 from trainables.data.spec import DataSpec
 from trainables.data.splits import make_split
-from trainables.jobs import Recorder, Trial
+from trainables.jobs import Recorder, TrainJob
 from trainables.models.catalogue import MetENetOptions
 from trainables.training.loop import NetworkLearner
 from trainables.training.recipe import Recipe
@@ -42,7 +42,7 @@ def record(number: int) -> dict:
     split = make_split(dataset, DATA)
     curves, tests, seconds = [], [], []
     for fold in range(DATA.folds):
-        trial = Trial(
+        trial = TrainJob(
             images=dataset.entry,
             assets={},
             model=MetENetOptions(name="metenet", hidden=128, **model),

@@ -16,7 +16,7 @@ import pytest
 
 from benchmarks.common import SWEEP, scratch, timed
 from orchestrator import api
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from orchestrator.study.files import dump_yaml
 from tests import inline
 from tests.processes import events, wait_for

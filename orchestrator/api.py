@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.search.recommendation import recommend
-from orchestrator.search.summary import Summary
-from orchestrator.search.workspace import Workspace
+from orchestrator.scores.recommendation import recommend
+from orchestrator.state.summary import Summary
+from orchestrator.state.workspace import Workspace
 from orchestrator.tracking.location import Location, summary_of
 from trainables.data.source import Progress, unwatched
 from trainables.errors import InputError
@@ -26,15 +26,15 @@ if TYPE_CHECKING:
 
     from orchestrator.report.build import Report
     from orchestrator.run.diagnosis import Diagnosis
+    from orchestrator.run.dry_run import DryRun
     from orchestrator.run.observer import Observer
-    from orchestrator.run.order import Order
-    from orchestrator.run.outlook import Outlook
+    from orchestrator.run.run_request import RunRequest
     from orchestrator.run.runner import Runner
     from orchestrator.tracking.reader import PublishedSweep
     from orchestrator.use.evaluating import Evaluation
     from orchestrator.use.exporting import Export
     from trainables.data.inspection import Findings
-    from trainables.predictor import Predictor
+    from trainables.inference.predictor import Predictor
 
 PathLike = str | os.PathLike[str]
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -56,7 +56,7 @@ class RunResult:
         return recommend(self.sweeps).name
 
 
-def make_order(
+def make_request(
     *studies: PathLike,
     candidates: int | None = None,
     folds: int | None = None,
@@ -68,35 +68,35 @@ def make_order(
     slots: int | None = None,
     gpus: int | None = None,
     address: str | None = None,
-) -> "Order":
+) -> "RunRequest":
     """The options are those of `sweep run`; `overrides` is its `--set`, by dotted key."""
-    from orchestrator.execution.slots import Request
-    from orchestrator.run.order import Order
+    from orchestrator.execution.slots import Resources
+    from orchestrator.run.run_request import RunRequest
 
     flags = {"search.candidates": candidates, "data.folds": folds, "train.epochs": epochs}
-    return Order(
+    return RunRequest(
         studies=[os.fspath(study) for study in studies],
         overrides=dict(overrides) | {key: each for key, each in flags.items() if each is not None},
         only=[only] if isinstance(only, str) else only,
         name=name,
         seconds=None if time is None else _seconds(time),
-        resources=Request(address, slots, gpus),
+        resources=Resources(address, slots, gpus),
     )
 
 
 def run(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> RunResult:
-    """Run, resume or extend these studies' sweeps. `options` are those of `make_order`."""
+    """Run, resume or extend these studies' sweeps. `options` are those of `make_request`."""
     runner = _runner(studies, observer, options)
     workspace = runner.workspace
     folders = [workspace.folder(name) for name in runner.run() if name not in runner.unavailable]
     return RunResult([summary_of(workspace, folder) for folder in folders], runner.unavailable)
 
 
-def forecast(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> "Outlook":
+def forecast(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> "DryRun":
     """What `run` would do and how long it would take on this machine. Writes no sweep."""
-    from orchestrator.run.outlook import make_outlook
+    from orchestrator.run.dry_run import dry_run
 
-    return make_outlook(_runner(studies, observer, options))
+    return dry_run(_runner(studies, observer, options))
 
 
 def show(name: str) -> list[Summary]:
@@ -131,7 +131,7 @@ def report(*names: str, out: PathLike = "report", max_leakage: float | None = No
 
 def load_winner(name: str) -> "Predictor":
     """From MLflow, so from any machine that reaches the store."""
-    from trainables.predictor import Predictor
+    from trainables.inference.predictor import Predictor
 
     return Predictor.load(_winner(name).model_folder)
 
@@ -202,7 +202,7 @@ def _runner(studies: Sequence[Any], observer: "Observer | None", options: Any) -
     from orchestrator.run.observer import Observer
     from orchestrator.run.runner import Runner
 
-    return Runner(make_order(*studies, **options), Workspace.default(), observer or Observer())
+    return Runner(make_request(*studies, **options), Workspace.default(), observer or Observer())
 
 
 def _seconds(time: str | float) -> float:

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 import orchestrator.tracking  # noqa: F401  (switches telemetry off before a test imports MLflow)
 from orchestrator.cli.main import main
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from tests import inline
 from tests.processes import Command
 

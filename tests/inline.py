@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.contract import Slot
 from orchestrator.execution.slots import Layout, Node
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.store import connect
 from orchestrator.tracking.upkeep import sync
@@ -24,7 +24,7 @@ def open_cluster(request, demand, note):
 
 def run_slots(dispatcher, cluster, jobs=None, slots=1):
     """`jobs` collects what was handed out. Slots finish in the order in which they began."""
-    from trainables.perform import perform
+    from trainables.run_job import run_job
 
     ids, running = map(str, itertools.count()), {}
     while dispatcher.tick(slots):
@@ -37,7 +37,7 @@ def run_slots(dispatcher, cluster, jobs=None, slots=1):
         for id in list(running)[:1]:
             job, link = running.pop(id), Recorder()
             wanted = dispatcher.report(id, [], 0)
-            ending = perform(job, link, 1) if wanted else Failure("called off", "")
+            ending = run_job(job, link, 1) if wanted else Failure("called off", "")
             dispatcher.report(id, [*link.messages, ending], 0)
 
 

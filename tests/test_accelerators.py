@@ -12,7 +12,7 @@ from trainables.devices.check import check_gpu
 from trainables.devices.nvidia import describe_gpu, gpu_ids
 from trainables.jobs import Notice, Recorder
 from trainables.models.catalogue import parse_options
-from trainables.perform import perform
+from trainables.run_job import run_job
 from trainables.training.device import pick_device
 from trainables.training.loop import NetworkLearner
 
@@ -103,7 +103,7 @@ def test_a_users_model_is_captured_only_on_request(workspace, monkeypatch, insis
 def test_running_out_of_memory_is_recognised(workspace):
     model = parse_options({"name": write_model("images.new_empty(2**40)")})
     job = replace(trial(), model=model, assets=model.fetch_assets())
-    assert perform(job, Recorder(), 1).kind == "out of memory"
+    assert run_job(job, Recorder(), 1).kind == "out of memory"
 
 
 @needs_cuda

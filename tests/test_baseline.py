@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from orchestrator import api
-from orchestrator.search.baseline import baseline_of, constant_score
+from orchestrator.scores.baseline import baseline_of, constant_score
 from tests import inline
 from tests.report.made import Read, draw_labels, draw_probabilities, made, predictions_of
 from tests.report.test_statistics import at_most_five_percent

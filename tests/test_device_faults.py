@@ -19,10 +19,10 @@ from trainables.devices.builds import Build
 from trainables.devices.check import Breakdown
 from trainables.devices.nvidia import describe_gpu
 from trainables.failures import failure_of
-from trainables.jobs import Failure, Probe, Recorder
+from trainables.jobs import Failure, ProbeJob, Recorder
 from trainables.models.catalogue import parse_options
 from trainables.models.classifier import build_classifier
-from trainables.perform import perform
+from trainables.run_job import run_job
 from trainables.training.device import Device, pick_device
 from trainables.training.footprint import estimate_footprint
 from trainables.training.loop import NetworkLearner
@@ -81,10 +81,10 @@ def test_a_gpu_that_neighbours_have_filled_is_not_retired(monkeypatch, neighbour
     def full():
         raise RuntimeError("CUDA error: out of memory")
 
-    monkeypatch.setattr("trainables.perform.pick_device", full)
+    monkeypatch.setattr("trainables.run_job.pick_device", full)
     link = Recorder()
     link.neighbours = neighbours
-    assert perform(trial(), link, 1).kind == kind
+    assert run_job(trial(), link, 1).kind == kind
 
 
 def test_training_goes_on_after_a_step_that_was_cut_short_in_fp16(monkeypatch):
@@ -105,12 +105,12 @@ def test_a_trials_step_is_freed_before_the_next_begins(monkeypatch):
     monkeypatch.setattr(
         Step, "__init__", lambda self, *parts: steps.add(self) or build(self, *parts)
     )
-    perform(trial(epochs=1), Recorder(), 1)  # imports, whose frames linger
+    run_job(trial(epochs=1), Recorder(), 1)  # imports, whose frames linger
     gc.collect()
     gc.disable()
     try:
-        for job in (trial(epochs=1), Probe((trial(),)), trial(optimizer="sgd", lr=1e30)):
-            perform(job, Recorder(), 1)
+        for job in (trial(epochs=1), ProbeJob((trial(),)), trial(optimizer="sgd", lr=1e30)):
+            run_job(job, Recorder(), 1)
             assert not steps
     finally:
         gc.enable()
@@ -121,7 +121,7 @@ def test_a_slot_that_was_given_a_gpu_never_trains_on_the_cpu(monkeypatch):
     monkeypatch.setenv("SWEEP_DEVICE", "")
     assert "no NVIDIA driver lists it" in claim_gpu().problem
     pick_device.cache_clear()
-    assert perform(trial(), Recorder(), 1).kind == "bad GPU"
+    assert run_job(trial(), Recorder(), 1).kind == "bad GPU"
 
 
 def test_predictions_use_the_cpu_where_no_kernel_runs_on_the_gpu(monkeypatch):
@@ -141,11 +141,11 @@ def test_any_job_that_meets_a_bad_gpu_is_handed_out_again(cli, jobs, monkeypatch
         return [(each["state"], each["rung_scores"]) for each in sweep["candidates"]]
 
     def fail_at_first(job, link, threads):
-        return Failure("bad GPU", BUSY) if len(jobs) % 2 else perform(job, link, threads)
+        return Failure("bad GPU", BUSY) if len(jobs) % 2 else run_job(job, link, threads)
 
     undisturbed, kinds = run("calm"), [type(job) for job in jobs]
     jobs.clear()
-    monkeypatch.setattr("trainables.perform.perform", fail_at_first)
+    monkeypatch.setattr("trainables.run_job.run_job", fail_at_first)
     assert run("shaken") == undisturbed
     assert [type(job) for job in jobs[::2]] == [type(job) for job in jobs[1::2]] == kinds
 
@@ -189,5 +189,5 @@ def test_a_trial_too_large_for_its_share_says_so_and_fits_alone(monkeypatch):
     monkeypatch.setattr("trainables.training.footprint._SMALL_BATCH_PIXELS", 0)
     crowded = Recorder()
     crowded.neighbours = 4
-    assert perform(job, crowded, 1).kind == "out of memory"
-    assert perform(job, Recorder(), 1).done
+    assert run_job(job, crowded, 1).kind == "out of memory"
+    assert run_job(job, Recorder(), 1).done

@@ -15,7 +15,7 @@ import pytest
 import requests
 
 from orchestrator import api
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from tests import inline
 from tests.processes import events, wait_for
 from tests.records import check_records, runs_by_key

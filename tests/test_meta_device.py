@@ -15,9 +15,17 @@ from trainables.data.spec import DataSpec
 from trainables.data.splits import make_split
 from trainables.devices.reference import reference_trial
 from trainables.features.learner import _extractor
-from trainables.jobs import Concluded, Conclusion, Failure, Outcome, Pace, Probe, Recorder
+from trainables.jobs import (
+    Concluded,
+    Conclusion,
+    Failure,
+    ProbeJob,
+    ProbeResult,
+    Recorder,
+    TrainResult,
+)
 from trainables.models.catalogue import parse_options
-from trainables.perform import perform
+from trainables.run_job import run_job
 
 
 @pytest.fixture
@@ -28,7 +36,7 @@ def gpu(monkeypatch):
 
 
 def run(job):
-    ending = perform(job, Recorder(), 1)
+    ending = run_job(job, Recorder(), 1)
     assert not isinstance(ending, Failure), ending.traceback
     return ending
 
@@ -72,7 +80,7 @@ def test_the_default_step_launches_under_220_operations(gpu):
 
 def test_the_probe_and_the_final_evaluation_keep_to_one_device(gpu):
     job = trial(64, epochs=1, tta=True)
-    assert isinstance(run(Probe((job,))), Pace)
+    assert isinstance(run(ProbeJob((job,))), ProbeResult)
     assert isinstance(run(conclusion(job)), Concluded)
 
 
@@ -81,7 +89,7 @@ def test_frozen_features_keep_to_one_device(gpu, monkeypatch, tmp_path, classifi
     monkeypatch.setenv("SWEEP_CACHE", str(tmp_path))  # these features are all ones
     options = {"backbone": invent_weights("timm/test_resnet"), "classifier": classifier}
     job = with_model(trial(64, epochs=1), name="features", **options)
-    assert isinstance(run(job), Outcome)
+    assert isinstance(run(job), TrainResult)
     assert isinstance(run(conclusion(job)), Concluded)
 
 
@@ -94,7 +102,7 @@ def test_frozen_features_keep_to_one_device(gpu, monkeypatch, tmp_path, classifi
     ],
 )
 def test_the_stand_in_notices_mistakes(gpu, workspace, mistake, says):
-    assert says in perform(with_model(trial(), name=write_model(mistake)), Recorder(), 1).reason
+    assert says in run_job(with_model(trial(), name=write_model(mistake)), Recorder(), 1).reason
 
 
 def test_the_stand_in_notices_mixed_devices(gpu):

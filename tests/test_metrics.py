@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics as reference
 
 from trainables import metrics
-from trainables.calibration import calibrate
+from trainables.inference.calibration import calibrate
 
 RANDOM = np.random.default_rng(0)
 

@@ -7,7 +7,7 @@ import pytest
 from statsmodels.stats.contingency_tables import mcnemar
 
 from orchestrator import api
-from orchestrator.search.recommendation import recommend
+from orchestrator.scores.recommendation import recommend
 from tests import inline
 from tests.report.made import Read, made
 from tests.studies import write_study

@@ -14,7 +14,7 @@ from tests import inline
 from tests.records import check_records
 from tests.studies import write_arrays, write_model, write_photos, write_study
 from trainables.data.splits import TEST
-from trainables.jobs import REFIT, Conclusion, Trial
+from trainables.jobs import REFIT, Conclusion, TrainJob
 from trainables.models.catalogue import MetENetOptions
 from trainables.training.device import pick_device
 
@@ -35,7 +35,7 @@ def board(sweep):
 
 
 def trials(jobs):
-    return [job for job in jobs if isinstance(job, Trial)]
+    return [job for job in jobs if isinstance(job, TrainJob)]
 
 
 def test_the_json_contract(run, cli):

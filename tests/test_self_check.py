@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from orchestrator.execution import machine
-from orchestrator.execution.slots import Request
+from orchestrator.execution.slots import Resources
 from orchestrator.run import diagnosis
 from tests import fake_driver
 from tests.fake_driver import GOOD
@@ -45,7 +45,7 @@ def computer(monkeypatch, tmp_path):
         for module in (check, diagnosis, machine):
             monkeypatch.setattr(module, "usable_cores", lambda: cores)
             monkeypatch.setattr(module, "usable_memory", lambda: gib * GIB)
-        seen.plan = lambda **asked: machine.this_machine(Request(**asked), 40, seen.said.append)
+        seen.plan = lambda **asked: machine.this_machine(Resources(**asked), 40, seen.said.append)
         return seen
 
     return make

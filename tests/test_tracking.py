@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator import api
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from orchestrator.tracking import publisher, store
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.reader import find_winner

@@ -9,9 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainables.data.loading import load_dataset
 from trainables.data.spec import DataSpec
-from trainables.jobs import Recorder, Snapshot, Trial
+from trainables.jobs import Recorder, Snapshot, TrainJob
 from trainables.models.catalogue import parse_options
-from trainables.perform import perform
+from trainables.run_job import run_job
 from trainables.training import augment, batches, loop
 from trainables.training.device import Device, pick_device
 from trainables.training.layers import without_idle_work
@@ -27,7 +27,7 @@ CPU = torch.device("cpu")
 
 def trial(images=129, **recipe):
     recipe = Recipe(**{"epochs": 4, "batch_size": 32} | recipe)
-    return Trial(
+    return TrainJob(
         images=load_dataset(DataSpec(name="digits")).entry,
         assets={},
         model=parse_options({"name": "metenet", "blocks": 2, "filters": 8, "hidden": 256}),
@@ -44,7 +44,7 @@ def trial(images=129, **recipe):
 
 def run(job):
     link = Recorder()
-    return perform(job, link, 1), link
+    return run_job(job, link, 1), link
 
 
 RECIPES = [

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from orchestrator import api
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.reader import find_winner
 from tests import inline

@@ -14,7 +14,7 @@ REFIT = -1  # in place of a fold's number: training on all non-test images
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class TrainJob:
     """Train one candidate on one fold until `epochs`. It is told nothing of the test images."""
 
     images: str  # cache entries, here and in `assets`
@@ -33,29 +33,31 @@ class Trial:
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class ProbeJob:
     """Time a few steps of each trial, for the forecast."""
 
-    trials: tuple[Trial, ...]
+    trials: tuple[TrainJob, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Conclusion:
     """Finish the winner's model, score it on the test images, and gather its evidence."""
 
-    trial: Trial
+    trial: TrainJob
     sides: np.ndarray
     validation_rows: np.ndarray
     validation_logits: np.ndarray
     published: bool = False  # such a data set is tested on all its test images
 
 
-Job = Trial | Probe | Conclusion
+Job = TrainJob | ProbeJob | Conclusion
 
 
 def cache_entries(job: Job) -> set[str]:
     trials = (
-        job.trials if isinstance(job, Probe) else [job if isinstance(job, Trial) else job.trial]
+        job.trials
+        if isinstance(job, ProbeJob)
+        else [job if isinstance(job, TrainJob) else job.trial]
     )
     return {entry for trial in trials for entry in (trial.images, *trial.assets.values())}
 
@@ -82,7 +84,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class TrainResult:
     epochs: int  # trained so far
     score: float  # of the search's metric; with patience, at the best epoch
     loss: float
@@ -95,7 +97,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Pace:
+class ProbeResult:
     epoch_seconds: float
     checkpoint_bytes: float
     setup_seconds: float = 0  # work that all trials share, such as extracting features
@@ -126,8 +128,8 @@ class Failure:
     traceback: str = ""
 
 
-Ending = Outcome | Pace | Concluded | Failure
-Message = Epoch | Notice | Snapshot | Ending
+Result = TrainResult | ProbeResult | Concluded | Failure
+Message = Epoch | Notice | Snapshot | Result
 
 
 class Link(Protocol):
@@ -138,7 +140,7 @@ class Link(Protocol):
 
     def send(self, message: Message) -> None: ...
 
-    def pulse(self, epochs: float) -> None:
+    def heartbeat(self, epochs: float) -> None:
         """Say that work goes on, and how far it is. Raises if the job has been called off."""
 
 
@@ -154,7 +156,7 @@ class Recorder:
     def send(self, message: Message) -> None:
         self.messages.append(message)
 
-    def pulse(self, epochs: float) -> None:
+    def heartbeat(self, epochs: float) -> None:
         pass
 
     @property

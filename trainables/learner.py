@@ -6,7 +6,7 @@ import numpy as np
 
 from trainables import cache, metrics
 from trainables.data.dataset import open_dataset
-from trainables.jobs import Link, Outcome, Pace, Trial
+from trainables.jobs import Link, ProbeResult, TrainJob, TrainResult
 from trainables.models.classifier import Classifier, Views
 from trainables.training.device import pick_device
 
@@ -16,14 +16,14 @@ class DivergedError(Exception):
 
 
 class Learner(ABC):
-    def __init__(self, trial: Trial, link: Link) -> None:
+    def __init__(self, trial: TrainJob, link: Link) -> None:
         self.trial, self.link = trial, link
         self.dataset = open_dataset(trial.images)
         self.assets = {role: cache.path(entry) for role, entry in trial.assets.items()}
         self.device = pick_device()
 
     @abstractmethod
-    def fit(self) -> Outcome:
+    def fit(self) -> TrainResult:
         """Train as far as the trial says, sending an Epoch after each."""
 
     @abstractmethod
@@ -35,7 +35,7 @@ class Learner(ABC):
         """The fitted model, which `build_classifier` and its state dict can rebuild."""
 
     @abstractmethod
-    def pace(self) -> Pace:
+    def pace(self) -> ProbeResult:
         """What training costs, estimated from a moment's work."""
 
     def recrops(self, rows: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainables.predictor import Predictor
+from trainables.inference.predictor import Predictor
 
 
 class Served:

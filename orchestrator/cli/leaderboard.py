@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.cli import terminal
-from orchestrator.search.baseline import baseline_warning
-from orchestrator.search.recommendation import recommend
-from orchestrator.search.summary import About, CandidateSummary, Summary
+from orchestrator.scores.baseline import baseline_warning
+from orchestrator.scores.recommendation import recommend
+from orchestrator.state.summary import About, CandidateSummary, Summary
 from orchestrator.wording import duration, params_text, plural, score_text, value_text
 
 ROWS = 10

@@ -10,8 +10,8 @@ import click
 from orchestrator.cli import terminal
 from orchestrator.cli.leaderboard import ROWS, show_sweeps
 from orchestrator.execution.submitting import Head
-from orchestrator.search.summary import Summary
-from orchestrator.search.workspace import Workspace, owner
+from orchestrator.state.summary import Summary
+from orchestrator.state.workspace import Workspace, owner
 from orchestrator.tracking.location import Location
 from trainables.errors import InputError, SweepError
 

@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 from ruamel.yaml import YAML
 
-from orchestrator.execution.slots import Layout, Node, Request, lay_out
+from orchestrator.execution.slots import Layout, Node, Resources, lay_out
 from trainables.devices.check import MOST_TRIALS
 from trainables.errors import InputError
 
@@ -22,7 +22,7 @@ class Capacity:
     possible: list[Node]  # the live ones included
     unseen: int = 0  # how many of `possible` are guesses, since they have never joined
 
-    def lay_out(self, request: Request, demand: int, trials: int = MOST_TRIALS) -> Layout:
+    def lay_out(self, request: Resources, demand: int, trials: int = MOST_TRIALS) -> Layout:
         """Without a number from the user, slots are shaped for the nodes that are up."""
         try:
             widest = lay_out(self.possible, request, demand, trials)
@@ -41,7 +41,7 @@ def node_of(resources: Mapping[str, float]) -> Node:
     return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)
 
 
-def survey(live: list[Node], config: Mapping[str, Any] | None, request: Request) -> Capacity:
+def survey(live: list[Node], config: Mapping[str, Any] | None, request: Resources) -> Capacity:
     """`config` is the autoscaler's: empty if there is none, and None if it cannot be read."""
     if config is None:  # as under KubeRay, so take the user's word for what can be had
         wanted = [_UNSEEN_GPU_NODE] * (request.gpus or 0) or [Node(1)] * (request.slots or 1)
@@ -94,7 +94,7 @@ def _configured(config: Mapping[str, Any]) -> list[Node]:
     return [node_of(types[head].get("resources", {})), *workers]
 
 
-def _suffice(nodes: list[Node], request: Request) -> bool:
+def _suffice(nodes: list[Node], request: Resources) -> bool:
     gpus, cores = _total(nodes)
     return gpus >= (request.gpus or 0) and cores >= (request.slots or 1)
 

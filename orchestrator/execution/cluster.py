@@ -14,7 +14,7 @@ from unittest import mock
 
 from orchestrator.execution.contract import Dispatcher
 from orchestrator.execution.machine import Machine, this_machine
-from orchestrator.execution.slots import Layout, Node, Request
+from orchestrator.execution.slots import Layout, Node, Resources
 from trainables import cache
 from trainables.devices.nvidia import DEVICE_ORDER
 from trainables.errors import InputError
@@ -85,7 +85,7 @@ class Cluster:
         """How long a slot without work stays warm."""
         return math.inf
 
-    def depot(self) -> "ActorHandle | None":
+    def cache_server(self) -> "ActorHandle | None":
         """Where workers get the driver's cache entries, unless they share its cache."""
         return None
 
@@ -94,7 +94,7 @@ class Cluster:
 
 
 def open_cluster(
-    request: Request, demand: int, note: Callable[[str], None]
+    request: Resources, demand: int, note: Callable[[str], None]
 ) -> AbstractContextManager[Cluster]:
     """This machine's GPUs are checked at once, and Ray starts only when the block is entered."""
     if request.address is None:
@@ -103,7 +103,7 @@ def open_cluster(
 
 
 @contextmanager
-def _joined_cluster(request: Request, demand: int) -> Iterator[Cluster]:
+def _joined_cluster(request: Resources, demand: int) -> Iterator[Cluster]:
     with mock.patch.dict(os.environ, DRIVER_ENVIRONMENT):
         from orchestrator.execution.joining import join_cluster
 

@@ -18,11 +18,11 @@ from ray._private.services import canonicalize_bootstrap_address
 from ray.actor import ActorHandle
 from ray.exceptions import AuthenticationError, RayError
 
+from orchestrator.execution.cache_server import open_cache_server
 from orchestrator.execution.capacity import Capacity, autoscaler_config, node_of, survey
 from orchestrator.execution.cluster import TOKEN_ADVICE, WORKER_ENVIRONMENT, Cluster
-from orchestrator.execution.depot import open_depot
 from orchestrator.execution.launch_failures import launch_failures
-from orchestrator.execution.slots import Node, Request
+from orchestrator.execution.slots import Node, Resources
 from trainables.errors import InputError, SweepError
 
 _REFRESH_SECONDS = 1.0
@@ -49,7 +49,7 @@ class _Roll:
 class JoinedCluster(Cluster):
     roll: _Roll
     capacity: Capacity
-    request: Request
+    request: Resources
     demand: int
     cache: ActorHandle
     measured: bool = False  # whether the layout follows a self-check of its GPUs
@@ -84,7 +84,7 @@ class JoinedCluster(Cluster):
     def idle_seconds(self) -> float:
         return float(os.environ.get("SWEEP_IDLE_SECONDS", _IDLE_SECONDS))
 
-    def depot(self) -> ActorHandle:
+    def cache_server(self) -> ActorHandle:
         return self.cache
 
     def describe(self) -> str:
@@ -94,7 +94,7 @@ class JoinedCluster(Cluster):
 
 
 @contextmanager
-def join_cluster(request: Request, demand: int) -> Iterator[Cluster]:
+def join_cluster(request: Resources, demand: int) -> Iterator[Cluster]:
     """All that a run holds belongs to its Ray job, so Ray frees it however the driver ends."""
     assert request.address is not None
     with ExitStack() as stack:
@@ -105,7 +105,9 @@ def join_cluster(request: Request, demand: int) -> Iterator[Cluster]:
         layout = capacity.lay_out(request, demand)
         storage = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sweep-")))
         machine = roll()[context.get_node_id()]
-        yield JoinedCluster(layout, machine, storage, roll, capacity, request, demand, open_depot())
+        yield JoinedCluster(
+            layout, machine, storage, roll, capacity, request, demand, open_cache_server()
+        )
 
 
 @ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from orchestrator.execution.slots import Layout, Node, Request, lay_out
+from orchestrator.execution.slots import Layout, Node, Resources, lay_out
 from orchestrator.wording import plural
 from trainables.devices.check import MOST_TRIALS, Check, check_gpu, gpu_environment
 from trainables.devices.host import usable_cores, usable_memory
@@ -70,14 +70,14 @@ class Machine:
         return advice
 
 
-def wants_cpu(request: Request) -> bool:
+def wants_cpu(request: Resources) -> bool:
     return request.gpus == 0 or os.environ.get("SWEEP_DEVICE") == "cpu"
 
 
 def has_gpu() -> bool:
     """Whether a run would look for an NVIDIA GPU to train on. None is checked."""
     try:
-        return not wants_cpu(Request()) and bool(gpu_ids())
+        return not wants_cpu(Resources()) and bool(gpu_ids())
     except GpuError:
         return False
 
@@ -100,7 +100,7 @@ def survey_gpus(note: Callable[[str], None], afresh: bool = False) -> GpuSurvey:
     return GpuSurvey(working, broken)
 
 
-def this_machine(request: Request, demand: int, note: Callable[[str], None]) -> Machine:
+def this_machine(request: Resources, demand: int, note: Callable[[str], None]) -> Machine:
     """A machine whose GPUs cannot train is an error: a search on its CPU could take days."""
     try:
         survey = GpuSurvey({}, {}) if wants_cpu(request) else survey_gpus(note)
@@ -116,7 +116,7 @@ def this_machine(request: Request, demand: int, note: Callable[[str], None]) -> 
     return machine
 
 
-def plan_machine(request: Request, demand: int, gpus: dict[Gpu, Check]) -> Machine:
+def plan_machine(request: Resources, demand: int, gpus: dict[Gpu, Check]) -> Machine:
     """More slots than cores are allowed if asked for, as long as they fit in memory."""
     memory, on_cpu = usable_memory(), wants_cpu(request)
     if (request.slots or 0) * _LEAST_SLOT_BYTES > memory:

@@ -11,7 +11,7 @@ _CPU_SLOTS = 8  # past this many a machine, slots get more threads: the finish h
 
 
 @dataclass(frozen=True)
-class Request:
+class Resources:
     """What the user asked for."""
 
     address: str | None = None
@@ -76,7 +76,9 @@ class Layout:
         return f"{slots} slot(s), {most}{self.per_gpu} to a GPU" + f" on {gpus} GPUs" * (gpus > 1)
 
 
-def lay_out(nodes: list[Node], request: Request, demand: int, trials: int = MOST_TRIALS) -> Layout:
+def lay_out(
+    nodes: list[Node], request: Resources, demand: int, trials: int = MOST_TRIALS
+) -> Layout:
     """`nodes` are all that there can be, and `demand` is the most trials that could run at once.
 
     `trials` is how many a GPU runs fastest with.
@@ -98,7 +100,7 @@ def lay_out(nodes: list[Node], request: Request, demand: int, trials: int = MOST
     return layout
 
 
-def _on_gpus(nodes: list[Node], gpus: int, request: Request, demand: int, trials: int) -> Layout:
+def _on_gpus(nodes: list[Node], gpus: int, request: Resources, demand: int, trials: int) -> Layout:
     wanted, slot_bytes = request.slots or demand, 0 if request.slots else GPU_SLOT_HOST_BYTES
     per_gpu = math.ceil(wanted / gpus)
     if request.slots is None:
@@ -109,7 +111,7 @@ def _on_gpus(nodes: list[Node], gpus: int, request: Request, demand: int, trials
     return Layout(1, per_gpu, limit, share, slot_bytes, request.gpus)
 
 
-def _on_cpus(nodes: list[Node], request: Request, demand: int) -> Layout:
+def _on_cpus(nodes: list[Node], request: Resources, demand: int) -> Layout:
     slot_bytes = 0 if request.slots else _CPU_SLOT_HOST_BYTES
     per_node = math.ceil((request.slots or min(demand, _CPU_SLOTS * len(nodes))) / len(nodes))
     threads = min(node.cores // min(per_node, node.holds(slot_bytes)) for node in nodes)

@@ -239,7 +239,7 @@ class _Switchboard(tune.Callback):
             seat.working, seat.limit = True, self.hang_seconds * 4**assignment.retries
             self.begun, threads = True, cluster.threads(assignment.last)
             # Calls to an actor keep their order, so this arrives before Tune's next step.
-            seat.worker.begin.remote(assignment, threads, cluster.depot())
+            seat.worker.begin.remote(assignment, threads, cluster.cache_server())
 
 
 def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> Cluster | None:

@@ -20,10 +20,10 @@ from ray import tune
 from ray.actor import ActorHandle
 
 from orchestrator.collector import import_for_good
+from orchestrator.execution.cache_server import fetch
 from orchestrator.execution.contract import Assignment
-from orchestrator.execution.depot import fetch
 from orchestrator.execution.slot_gpu import SlotGpu, claim_gpu
-from trainables.jobs import Ending, Failure, Job, Message, cache_entries
+from trainables.jobs import Failure, Job, Message, Result, cache_entries
 
 _REPORT_SECONDS = 0.5
 _STANDBY_SECONDS = 0.05
@@ -43,9 +43,9 @@ class Parcel:
     trouble: str | None = None  # what is wrong with the node, and no fault of the job
 
     @property
-    def ending(self) -> Ending | None:
+    def ending(self) -> Result | None:
         return (
-            self.messages[-1] if self.messages and isinstance(self.messages[-1], Ending) else None
+            self.messages[-1] if self.messages and isinstance(self.messages[-1], Result) else None
         )
 
     @property
@@ -72,7 +72,7 @@ class Line:
     def send(self, message: Message) -> None:
         self.messages.put(message)
 
-    def pulse(self, epochs: float) -> None:
+    def heartbeat(self, epochs: float) -> None:
         if self.called_off:
             raise CalledOff
         self.epochs, self.pulses = epochs, self.pulses + 1
@@ -86,7 +86,7 @@ class SlotWorker(tune.Trainable):
         self.thread = ThreadPoolExecutor(1)
         self.gpu = self.thread.submit(claim_gpu if gpus else SlotGpu)
         # Every optimiser imports the second at its first step.
-        self.thread.submit(import_for_good, "trainables.perform", "torch._dynamo")
+        self.thread.submit(import_for_good, "trainables.run_job", "torch._dynamo")
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -97,10 +97,10 @@ class SlotWorker(tune.Trainable):
         """Nothing is written there, and Tune would leave a folder for each trial on the node."""
         self._logdir: Any = tempfile.gettempdir()
 
-    def begin(self, assignment: Assignment, threads: int, depot: ActorHandle | None) -> None:
+    def begin(self, assignment: Assignment, threads: int, cache_server: ActorHandle | None) -> None:
         check = self.gpu.result().check
         self.line = Line(assignment.neighbours, graphs=check is not None and check.graphs)
-        self.thread.submit(self._work, assignment, threads, self.line, depot)
+        self.thread.submit(self._work, assignment, threads, self.line, cache_server)
 
     def call_off(self) -> None:
         if self.line is not None:
@@ -119,15 +119,15 @@ class SlotWorker(tune.Trainable):
         return {"parcel": parcel, "done": parcel.ending is not None}
 
     def _work(
-        self, assignment: Assignment, threads: int, line: Line, depot: ActorHandle | None
+        self, assignment: Assignment, threads: int, line: Line, cache_server: ActorHandle | None
     ) -> None:
-        ending: Ending
+        ending: Result
         try:
-            from trainables.perform import perform
+            from trainables.run_job import run_job
 
             job, gpu = assignment.job, self.gpu.result()
             fault = gpu.fault() if assignment.retries >= _SUSPECT_AFTER else None
-            ending = fault or _stock(job, line, depot) or perform(job, line, threads)
+            ending = fault or _stock(job, line, cache_server) or run_job(job, line, threads)
         except CalledOff:
             ending = Failure("called off", "no longer needed")
         except BaseException as error:
@@ -136,11 +136,11 @@ class SlotWorker(tune.Trainable):
         line.ended.set()
 
 
-def _stock(job: Job, line: Line, depot: ActorHandle | None) -> Failure | None:
+def _stock(job: Job, line: Line, cache_server: ActorHandle | None) -> Failure | None:
     """Bring this node what the job needs of the driver's cache."""
     try:
-        if depot is not None:
-            fetch(depot, cache_entries(job), lambda: line.pulse(0))
+        if cache_server is not None:
+            fetch(cache_server, cache_entries(job), lambda: line.heartbeat(0))
     except Exception as error:
         reason = f"the node {socket.gethostname()} cannot copy the data: {error}"
         # A full or read-only disk would fail every candidate in turn.

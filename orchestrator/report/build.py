@@ -24,7 +24,7 @@ from orchestrator.report.sections import (
     validation,
 )
 from orchestrator.report.stats.threshold import check_max_leakage
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.reader import find_sweeps
 

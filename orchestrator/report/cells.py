@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.report.document import Cell
-from orchestrator.search.summary import Summary
+from orchestrator.state.summary import Summary
 from orchestrator.wording import duration, metric_name, plural, score_text, value_text
 
 _SMALLEST_P = 0.001

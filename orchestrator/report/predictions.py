@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.report.stats import threshold
 from orchestrator.report.stats.groups import count_groups
-from orchestrator.search.sample_size import Sample
+from orchestrator.scores.sample_size import Sample
 from trainables import metrics
 
 _CALIBRATION_BINS = 10

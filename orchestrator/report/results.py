@@ -11,9 +11,9 @@ import numpy as np
 
 from orchestrator.report.predictions import Predictions
 from orchestrator.report.stats.inference import Estimate
-from orchestrator.search.baseline import baseline_of
-from orchestrator.search.recommendation import recommend
-from orchestrator.search.summary import Baseline, Best, CandidateSummary, Summary
+from orchestrator.scores.baseline import baseline_of
+from orchestrator.scores.recommendation import recommend
+from orchestrator.state.summary import Baseline, Best, CandidateSummary, Summary
 from trainables.data.splits import Split
 from trainables.evidence import Evidence, Pictures
 from trainables.metrics import merit, score

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from orchestrator.search.summary import DataFacts
+from orchestrator.state.summary import DataFacts
 from orchestrator.study.schema import Study
 from trainables import cache
 from trainables.data.dataset import Dataset

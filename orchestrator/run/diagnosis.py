@@ -13,7 +13,7 @@ from orchestrator.execution.machine import (
     survey_gpus,
     wants_cpu,
 )
-from orchestrator.execution.slots import Request
+from orchestrator.execution.slots import Resources
 from orchestrator.study.schema import DEFAULT_CANDIDATES
 from orchestrator.wording import plural
 from trainables.devices.check import Breakdown, Check, measure
@@ -75,12 +75,14 @@ class Diagnosis:
 
 def diagnose(note: Callable[[str], None]) -> Diagnosis:
     try:
-        survey = GpuSurvey({}, {}) if wants_cpu(Request()) else survey_gpus(note, afresh=True)
+        survey = GpuSurvey({}, {}) if wants_cpu(Resources()) else survey_gpus(note, afresh=True)
         problems = survey.problems
     except GpuError as error:
         survey, problems = GpuSurvey({}, {}), [str(error)]
     refused = bool(problems) and not survey.working
-    machine = plan_machine(Request(gpus=0 if refused else None), DEFAULT_CANDIDATES, survey.working)
+    machine = plan_machine(
+        Resources(gpus=0 if refused else None), DEFAULT_CANDIDATES, survey.working
+    )
     kinds: dict[str, list[Gpu]] = {}
     for gpu, check in survey.working.items():
         kinds.setdefault(check.device, []).append(gpu)

@@ -59,7 +59,7 @@ class SweepDispatcher:
                 self.note(message.text)
                 continue
             ticket.driver.receive(ticket, message)
-            if isinstance(message, jobs.Ending):
+            if isinstance(message, jobs.Result):
                 del self.tickets[slot_id], self.devices[slot_id]
                 return True
         return ticket.driver.wants(ticket)

@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.run.constraints import size_filter
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.forecast import Forecast
 from orchestrator.run.preparing import Prepared
 from orchestrator.run.probing import make_probe
-from orchestrator.run.sizing import size_filter
-from orchestrator.search.checkpoints import Checkpoints
 from orchestrator.search.history import History
 from orchestrator.search.ladder import Task
 from orchestrator.search.sampler import Sampler
-from orchestrator.search.summary import SweepState
-from orchestrator.search.workspace import write_whole
+from orchestrator.state.checkpoints import Checkpoints
+from orchestrator.state.summary import SweepStatus
 from orchestrator.study.files import dump_yaml
 from trainables import jobs
+from trainables.atomic import write_atomically
 
 HOPELESS_AFTER = 5  # failed candidates, with no success
 MAX_LOSSES = 5  # of one trial's worker, with no epoch gained in between
@@ -76,7 +76,7 @@ class Driver:
             if climber.failure == "failed":
                 self.log("pardoned", number=climber.number)
 
-    def end(self, state: SweepState, error: str | None = None) -> None:
+    def end(self, state: SweepStatus, error: str | None = None) -> None:
         if self.history.ended is None:
             out_of_time = self.out_of_time or self.ladder.hurried
             self.log("ended", state=state, error=error, out_of_time=out_of_time)
@@ -126,11 +126,11 @@ class Driver:
     def wants(self, ticket: Ticket) -> bool:
         if self.history.ended is not None:
             return False
-        if isinstance(ticket.job, jobs.Trial) and ticket.number is not None:
+        if isinstance(ticket.job, jobs.TrainJob) and ticket.number is not None:
             return not self.concluding and self.ladder.wants(ticket.number)
         return True
 
-    def _trial(self, number: int, fold: int, epochs: int, **extra: Any) -> jobs.Trial:
+    def _trial(self, number: int, fold: int, epochs: int, **extra: Any) -> jobs.TrainJob:
         checkpoint, params = self.checkpoints.load(number, fold), self.history.params[number]
         return self.prepared.trial(params, fold, epochs, checkpoint=checkpoint, **extra)
 
@@ -164,15 +164,15 @@ class Driver:
         if failure and failure.kind == "bad GPU":  # nor is this, so another GPU gets the job
             self._take_back(ticket)
         elif number is None:  # if the probe failed, the first trial will too, and say why
-            self.forecast.probed = message if isinstance(message, jobs.Pace) else None
+            self.forecast.probed = message if isinstance(message, jobs.ProbeResult) else None
         elif (failure and failure.kind == "called off") or not self._keeps(ticket, number):
-            if isinstance(message, jobs.Ending):
+            if isinstance(message, jobs.Result):
                 self.ladder.release(number, fold)
         elif isinstance(message, jobs.Epoch):
             self._epoch(number, fold, message, ticket.shared)
         elif isinstance(message, jobs.Snapshot):
             self.checkpoints.save(number, fold, message.checkpoint)
-        elif isinstance(message, jobs.Outcome):
+        elif isinstance(message, jobs.TrainResult):
             self._result(number, fold, message)
         elif isinstance(message, jobs.Concluded):
             assert isinstance(ticket.job, jobs.Conclusion)
@@ -198,7 +198,7 @@ class Driver:
             facts = {"seconds": epoch.seconds, "shared": shared, "metrics": epoch.metrics}
             self.log("epoch", number=number, fold=fold, epoch=epoch.number, **facts)
 
-    def _result(self, number: int, fold: int, outcome: jobs.Outcome) -> None:
+    def _result(self, number: int, fold: int, outcome: jobs.TrainResult) -> None:
         if outcome.logits is not None:
             self.checkpoints.save_logits(number, fold, outcome.logits)
         if outcome.checkpoint is not None:
@@ -218,7 +218,7 @@ class Driver:
             "evidence/curves.json": json.dumps(curves).encode(),
         }
         for name, content in files.items():
-            write_whole(folder.winner(number) / name, content)
+            write_atomically(folder.winner(number) / name, content)
         facts = {key: value for key, value in vars(winner).items() if key != "files"}
         self.log("won", number=number, training_images=training_images, **facts)
         self.checkpoints.drop(number, jobs.REFIT)

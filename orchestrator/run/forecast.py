@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, replace
 from orchestrator.search.history import History
 from orchestrator.search.rungs import REDUCTION, Rung
 from orchestrator.wording import duration
-from trainables.jobs import REFIT, Pace, typical_cost
+from trainables.jobs import REFIT, ProbeResult, typical_cost
 
 _TRIAL_SECONDS = 0.05  # to hand a trial out and build its model
 _EVIDENCE_SECONDS = 3.0
@@ -54,7 +54,7 @@ def combine(works: list[Work]) -> Work:
 class Forecast:
     def __init__(self, history: History) -> None:
         self.history, self.ladder = history, history.ladder
-        self.probed: Pace | None = None
+        self.probed: ProbeResult | None = None
         self._typical: tuple[int, float | None] = (-1, None)
 
     @property

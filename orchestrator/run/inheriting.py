@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from orchestrator.search.workspace import SweepFolder, Workspace
+from orchestrator.state.workspace import SweepFolder, Workspace
 from orchestrator.study.schema import Study
 from trainables.data.dataset import Dataset
 from trainables.data.groups import NO_GROUP, name_digests

@@ -14,8 +14,8 @@ from orchestrator.run.observer import Observer
 from orchestrator.run.resuming import changes, with_stored_defaults
 from orchestrator.search.history import History
 from orchestrator.search.rungs import Rung, make_rungs
-from orchestrator.search.summary import About, Images
-from orchestrator.search.workspace import SweepFolder, Workspace, owner
+from orchestrator.state.summary import About, Images
+from orchestrator.state.workspace import SweepFolder, Workspace, owner
 from orchestrator.study.loading import Sweep
 from orchestrator.study.resolving import within
 from orchestrator.study.schema import Study
@@ -25,7 +25,7 @@ from trainables.data.dataset import Dataset
 from trainables.data.loading import Fit, load_dataset
 from trainables.data.splits import Split, make_split
 from trainables.errors import InputError
-from trainables.jobs import REFIT, Trial
+from trainables.jobs import REFIT, TrainJob
 from trainables.models.options import ModelOptions
 
 
@@ -84,10 +84,10 @@ class Prepared:
                 return document
         return {"from": self.about.name} | document  # or it would test on what the parent saw
 
-    def trial(self, params: Params, fold: int, epochs: int, **extra: Any) -> Trial:
+    def trial(self, params: Params, fold: int, epochs: int, **extra: Any) -> TrainJob:
         model, recipe = self.study.candidate(params)
         refit = fold == REFIT
-        return Trial(
+        return TrainJob(
             images=self.dataset.entry,
             assets=self.assets.of(model),
             model=model,

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from orchestrator.run.preparing import Prepared
 from orchestrator.search.sampler import Sampler
 from orchestrator.study.space import Params
-from trainables.jobs import Probe
+from trainables.jobs import ProbeJob
 
 _PROBED = 8  # candidates at most
 
 
-def make_probe(prepared: Prepared, accepts: Callable[[Params], bool], budget: int | None) -> Probe:
+def make_probe(
+    prepared: Prepared, accepts: Callable[[Params], bool], budget: int | None
+) -> ProbeJob:
     """The first candidate, and random ones up to a third of the budget."""
     search = prepared.study.search.model_copy(update={"sampler": "random"})
     sampler = Sampler(prepared.study.space, search, accepts)
@@ -18,4 +20,4 @@ def make_probe(prepared: Prepared, accepts: Callable[[Params], bool], budget: in
     count = _PROBED if budget is None else min(-(-budget // 3), _PROBED)
     while len(drawn) < count and (params := sampler.propose(drawn, [])) is not None:
         drawn.append(params)
-    return Probe(tuple(prepared.trial(params, 0, 1) for params in drawn or [{}]))
+    return ProbeJob(tuple(prepared.trial(params, 0, 1) for params in drawn or [{}]))

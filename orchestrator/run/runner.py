@@ -14,9 +14,9 @@ from orchestrator.run.driver import Driver
 from orchestrator.run.environment import describe_environment
 from orchestrator.run.interrupts import Interrupts
 from orchestrator.run.observer import Observer
-from orchestrator.run.order import Order
 from orchestrator.run.preparing import Prepared, prepare
-from orchestrator.search.workspace import Workspace
+from orchestrator.run.run_request import RunRequest
+from orchestrator.state.workspace import Workspace
 from orchestrator.study.loading import Sweep
 from orchestrator.tracking.courier import Courier
 from orchestrator.wording import plural
@@ -24,7 +24,7 @@ from trainables.errors import SweepError, UnavailableError
 
 
 class Runner:
-    def __init__(self, order: Order, workspace: Workspace, observer: Observer) -> None:
+    def __init__(self, order: RunRequest, workspace: Workspace, observer: Observer) -> None:
         self.order, self.workspace, self.observer = order, workspace, observer
         self.ends = None if order.seconds is None else time.monotonic() + order.seconds
         self.unavailable: dict[str, str] = {}  # sweep -> why

@@ -22,9 +22,9 @@ from itertools import count, takewhile
 from typing import Any
 
 from orchestrator.search.ladder import Ladder
-from orchestrator.search.ledger import Event, Ledger
 from orchestrator.search.ranking import Result
-from orchestrator.search.summary import About, Best, CandidateSummary, Summary, SweepState
+from orchestrator.state.ledger import Event, Ledger
+from orchestrator.state.summary import About, Best, CandidateSummary, Summary, SweepStatus
 from orchestrator.study.space import Params
 from trainables.jobs import REFIT
 from trainables.metrics import merit
@@ -119,7 +119,7 @@ class History:
         times = self.efforts[number].rung_seconds
         times += [round(self.seconds, 2)] * (len(self.ladder.climbers[number].marks) - len(times))
 
-    def state(self, alive: bool) -> SweepState:
+    def state(self, alive: bool) -> SweepStatus:
         """`alive` says whether a driver holds the sweep; a killed one records no end."""
         if self.ended is not None:
             return self.ended["state"]

@@ -87,7 +87,7 @@ class Loader:
             names = [f"{study}/{each}" for each in variants if each] or [study]
             raise InputError(f"name one sweep of that study. {suggestion(parent, names)}")
         document = self._document(other, [base, variants[variant or None]], (*trail, parent))
-        sections = resolve(with_class_weights(document)).bequest({})
+        sections = resolve(with_class_weights(document)).inherited_config({})
         return sections | {"inherited": {"name": name, "values": "defaults"}}
 
 

@@ -117,7 +117,7 @@ class Study(Settings):
             for section, values, _ in self.sections()
         }
 
-    def bequest(self, params: Params) -> dict[str, dict[str, Any]]:
+    def inherited_config(self, params: Params) -> dict[str, dict[str, Any]]:
         """What `from` takes. A model without epochs has no recipe to pass on."""
         return self.fixed_at(params) | ({} if self.has_epochs else {"train": {}})
 

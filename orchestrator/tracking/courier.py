@@ -14,7 +14,7 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
-from orchestrator.search.workspace import SweepFolder, Workspace
+from orchestrator.state.workspace import SweepFolder, Workspace
 from orchestrator.tracking.location import Location, Receipt
 
 _INTERRUPTED_SECONDS = 6

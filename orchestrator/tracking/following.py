@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock
 
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.publisher import Publisher
 from orchestrator.tracking.store import connect, explained

@@ -8,9 +8,10 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import BaseModel
 
-from orchestrator.search.baseline import with_baseline
-from orchestrator.search.summary import Summary
-from orchestrator.search.workspace import SweepFolder, Workspace, write_whole
+from orchestrator.scores.baseline import with_baseline
+from orchestrator.state.summary import Summary
+from orchestrator.state.workspace import SweepFolder, Workspace
+from trainables.atomic import write_atomically
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Receipt(BaseModel):
         return cls.model_validate_json(file.read_bytes())
 
     def write(self, location: Location, folder: SweepFolder) -> None:
-        write_whole(_receipt_file(location, folder), self.model_dump_json().encode())
+        write_atomically(_receipt_file(location, folder), self.model_dump_json().encode())
 
 
 def _receipt_file(location: Location, folder: SweepFolder) -> Path:

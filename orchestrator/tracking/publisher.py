@@ -16,10 +16,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from orchestrator.search.baseline import with_baseline
+from orchestrator.scores.baseline import with_baseline
 from orchestrator.search.history import History
-from orchestrator.search.ledger import Event
-from orchestrator.search.workspace import SweepFolder
+from orchestrator.state.ledger import Event
+from orchestrator.state.workspace import SweepFolder
 from orchestrator.study.files import dump_yaml
 from orchestrator.study.schema import study_of
 from orchestrator.tracking import records, store

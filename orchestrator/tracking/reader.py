@@ -14,8 +14,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 from pydantic import ValidationError
 
-from orchestrator.search.summary import Summary
-from orchestrator.search.workspace import owner
+from orchestrator.state.summary import Summary
+from orchestrator.state.workspace import owner
 from orchestrator.study.schema import study_of
 from orchestrator.tracking import store
 from orchestrator.tracking.location import Location

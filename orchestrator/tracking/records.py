@@ -8,10 +8,10 @@ from typing import Any
 
 from mlflow.entities import Metric
 
-from orchestrator.search.baseline import baseline_warning
+from orchestrator.scores.baseline import baseline_warning
 from orchestrator.search.history import History
-from orchestrator.search.ledger import Event
-from orchestrator.search.summary import Summary
+from orchestrator.state.ledger import Event
+from orchestrator.state.summary import Summary
 from orchestrator.study.merging import SECTIONS
 from orchestrator.tracking import store
 from orchestrator.wording import params_text, score_text

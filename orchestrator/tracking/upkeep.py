@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from orchestrator.search.workspace import SweepFolder
+from orchestrator.state.workspace import SweepFolder
 from orchestrator.study.schema import study_of
 from orchestrator.tracking import store
 from orchestrator.tracking.location import Location

@@ -14,7 +14,7 @@ from trainables.data.loading import load_dataset
 from trainables.data.source import Progress
 from trainables.data.splits import TEST
 from trainables.errors import InputError, examples
-from trainables.predictor import Card, Predictor
+from trainables.inference.predictor import Card, Predictor
 
 _UNCOMPARED = (
     "The sweep's own images are not where they were, so only exact copies of them are recognised. "

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.report.stats.threshold import choose_threshold, coverage_and_leakage
-from orchestrator.search.workspace import write_whole
 from orchestrator.tracking.reader import PublishedSweep
 from orchestrator.use.sweep_data import sweep_data
 from trainables import metrics
+from trainables.atomic import write_atomically
 from trainables.data.dataset import Dataset
 from trainables.data.decode import conform_array
 from trainables.data.source import Progress
 from trainables.errors import InputError, SweepError
-from trainables.predictor import Predictor
+from trainables.inference.predictor import Predictor
 
 _TOLERANCE = 1e-3  # between a probability from ONNX Runtime and from PyTorch
 _CHECKED_IMAGES = 7
@@ -50,7 +50,7 @@ def export(
 ) -> Export:
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise SweepError('export needs the `onnx` extra. In the checkout: pip install ".[onnx]"')
-    from trainables import portable
+    from trainables.inference import onnx_export
 
     predictor, evidence = Predictor.load(sweep.model_folder), sweep.evidence
     threshold = None if max_leakage is None else _threshold(sweep, max_leakage)
@@ -58,8 +58,8 @@ def export(
     sample = _sample(sweep, predictor)
     with tempfile.TemporaryDirectory() as scratch:
         files = {"float32": Path(scratch, "float32.onnx")}
-        portable.write_onnx(predictor, files["float32"], threshold)
-        given = portable.Session(files["float32"]).probabilities(sample)
+        onnx_export.write_onnx(predictor, files["float32"], threshold)
+        given = onnx_export.Session(files["float32"]).probabilities(sample)
         if (difference := np.abs(given - predictor.probabilities(sample)).max()) > _TOLERANCE:
             raise SweepError(
                 f"the ONNX model differs from PyTorch by {difference:.2g}; not written"
@@ -69,11 +69,11 @@ def export(
             files["int8"] = Path(scratch, "int8.onnx")
             chosen = np.random.default_rng(0).permutation(evidence.train_rows)[:_CALIBRATION_IMAGES]
             images = dataset.images[_rows(sweep, dataset, chosen)]
-            portable.quantise(files["float32"], files["int8"], images)
+            onnx_export.quantise(files["float32"], files["int8"], images)
 
         measured = []
         for precision, file in files.items():
-            session, scores = portable.Session(file), []
+            session, scores = onnx_export.Session(file), []
             if dataset is not None and len(evidence.test_rows):
                 rows = _rows(sweep, dataset, evidence.test_rows)
                 chances = session.probabilities(dataset.images, rows)
@@ -84,7 +84,7 @@ def export(
             size, latency = file.stat().st_size, session.latency_ms(sample[:1])
             measured.append(Measured(precision, size, latency, *scores))
         try:
-            write_whole(out, file.read_bytes())
+            write_atomically(out, file.read_bytes())
         except OSError as error:
             raise InputError(f"cannot write {out}: {error.strerror}") from None
     return Export(float(difference), threshold, measured)

@@ -6,8 +6,8 @@ from orchestrator.tracking.reader import PublishedSweep
 from trainables.data.dataset import Dataset
 from trainables.data.loading import Fit, load_dataset
 from trainables.data.source import Progress
+from trainables.inference.predictor import Card
 from trainables.models.catalogue import parse_options
-from trainables.predictor import Card
 
 
 def sweep_data(

@@ -51,24 +51,23 @@ CONFIG = {
 }
 COPY = """
 import json, os
+from functools import partial
 from concurrent.futures import ThreadPoolExecutor
 from orchestrator.execution.cluster import open_cluster
-from orchestrator.execution.slots import Request
+from orchestrator.execution.slots import Resources
 
-with open_cluster(Request("auto"), 1, print) as cluster:
-    from orchestrator.execution import depot
+with open_cluster(Resources("auto"), 1, print) as cluster:
+    from orchestrator.execution import cache_server
 
-    copy, copies, pulses = depot._copy, [], []
-    depot._copy = lambda *details: (copies.append(details[1]), copy(*details))
-    depot._PULSE_SECONDS = 0.001
+    copy, copies, beats = cache_server._copy, [], []
+    cache_server._copy = lambda *details: (copies.append(details[1]), copy(*details))
+    cache_server._HEARTBEAT_SECONDS = 0.001
     os.environ["SWEEP_CACHE"] = "another-node"
     with ThreadPoolExecutor() as pool:
-        slots = [
-            pool.submit(depot.fetch, cluster.depot(), ["weights/big"], lambda n=n: pulses.append(n))
-            for n in range(3)
-        ]
+        fetch = partial(cache_server.fetch, cluster.cache_server(), ["weights/big"])
+        slots = [pool.submit(fetch, partial(beats.append, n)) for n in range(3)]
         [slot.result() for slot in slots]
-print(json.dumps({"copies": copies, "pulsed": sorted(set(pulses))}))
+print(json.dumps({"copies": copies, "alive": sorted(set(beats))}))
 """
 SLOT = "ray::SlotWorker"
 RAYLET = str(Path(find_spec("ray").origin).with_name("core") / "src/ray/raylet/raylet")
@@ -122,14 +121,14 @@ def test_a_wrong_token_or_address_is_refused(head):
     assert "no Ray cluster answers" in head.run(*run, "--address=head:1", status=2).stderr
 
 
-def test_neighbours_copy_an_entry_once_in_chunks_and_pulse_meanwhile(head):
+def test_neighbours_copy_an_entry_once_in_chunks_with_a_heartbeat(head):
     files = {"many chunks": os.urandom(70_000_001), "below/empty": b""}
     for name, content in files.items():
         file = head.home / "driver" / "weights" / "big" / name
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
     done = head.run("python", "-c", COPY, SWEEP_CACHE="driver")
-    assert json.loads(done.stdout) == {"copies": ["weights/big"], "pulsed": [0, 1, 2]}
+    assert json.loads(done.stdout) == {"copies": ["weights/big"], "alive": [0, 1, 2]}
     for name, content in files.items():
         copy = (head.home / "another-node" / "weights" / "big" / name).read_bytes()
         assert hashlib.sha256(copy).digest() == hashlib.sha256(content).digest()

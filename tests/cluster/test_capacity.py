@@ -2,7 +2,7 @@ import pytest
 
 from orchestrator.execution.capacity import survey
 from orchestrator.execution.scaling import Appetite
-from orchestrator.execution.slots import Node, Request
+from orchestrator.execution.slots import Node, Resources
 from trainables.errors import InputError
 
 HEAD, GPU = Node(0), Node(4, 1)
@@ -19,7 +19,7 @@ CLOUD = {
 
 
 def lay_out(live, config, demand=40, **asked):
-    request = Request("auto", **asked)
+    request = Resources("auto", **asked)
     return survey(live, config, request).lay_out(request, demand)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from orchestrator.study.files import dump_yaml, parse_yaml
 from tests.cluster.gated import close_gate, is_waiting, open_gate, write_gated_study
 from tests.cluster.hosts import ADDRESSES, CHECKOUT, HOME, Host, Network, until

@@ -35,7 +35,7 @@ def test_studies_load_on_the_head_with_their_parents_and_model_code(
 
     monkeypatch.chdir("packed")
     order = json.loads(Path(ORDER_FILE).read_text())
-    own, shipped = api.make_order(*order.pop("studies"), **order).sweeps(workspace)
+    own, shipped = api.make_request(*order.pop("studies"), **order).sweeps(workspace)
     assert (own.name, own.study.epochs, shipped.name) == ("child/own", 7, "child/shipped")
     model = Path(own.study.model["name"].removesuffix(":build"))
     assert model.is_relative_to(Path.cwd())

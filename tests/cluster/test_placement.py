@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from orchestrator.execution.placement import Placement
-from orchestrator.execution.slots import Node, Request, lay_out
+from orchestrator.execution.slots import Node, Resources, lay_out
 from tests.cluster.hosts import CHECKOUT, HOME, Network, require, until
 from tests.studies import write_study
 
@@ -35,7 +35,7 @@ def build(channels, classes, size):
 
 def test_ten_slots_take_all_of_eight_gpus():
     node = Node(12, 8)
-    layout = lay_out([node], Request(slots=10), 40)
+    layout = lay_out([node], Resources(slots=10), 40)
     assert layout.describe([node]) == "10 slot(s), up to 2 to a GPU on 8 GPUs"
     assert layout.workers(10, [node]) == layout.on(node) == 16
     assert 16 * layout.resources["cpu"] <= node.cores
@@ -43,8 +43,8 @@ def test_ten_slots_take_all_of_eight_gpus():
 
 def test_no_more_gpus_are_taken_than_asked_for_or_up():
     node = Node(32, 8)
-    assert lay_out([node], Request(gpus=2), 40).workers(8, [node]) == 8
-    assert lay_out([node, node], Request(), 400).workers(32, [node]) == 32
+    assert lay_out([node], Resources(gpus=2), 40).workers(8, [node]) == 8
+    assert lay_out([node, node], Resources(), 400).workers(32, [node]) == 32
 
 
 def test_the_emptiest_gpu_with_a_free_slot_goes_first():

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from tests.cluster.gated import close_gate, is_waiting, open_gate, write_gated_study
 from tests.cluster.hosts import CHECKOUT, HOME, Network, require, until
 from tests.cluster.test_autoscaling import RAYLET, SLOT

@@ -26,7 +26,7 @@ main()
 READ = """
 import json
 from orchestrator import api
-from orchestrator.search.workspace import Workspace
+from orchestrator.state.workspace import Workspace
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.reader import published_sweeps
 

@@ -11,7 +11,7 @@ from orchestrator.report.document import Figure, Table, Text
 from orchestrator.report.formats.csv import table as as_csv
 from orchestrator.report.predictions import Predictions
 from orchestrator.report.results import Results
-from orchestrator.search.summary import Summary
+from orchestrator.state.summary import Summary
 from trainables import metrics
 from trainables.data.splits import TEST
 from trainables.evidence import Evidence, Pictures

@@ -8,7 +8,7 @@ from trainables import cache
 from trainables.data.dataset import write_index
 from trainables.data.decode import WHITE
 from trainables.data.source import Listing
-from trainables.jobs import Trial
+from trainables.jobs import TrainJob
 from trainables.models.catalogue import MetENetOptions
 from trainables.training.recipe import Recipe
 
@@ -17,14 +17,14 @@ BATCH = 128
 _IMAGES, _CLASSES = 2560, 10
 
 
-def reference_trial(steps: int, epochs: int, validated: bool = False) -> Trial:
+def reference_trial(steps: int, epochs: int, validated: bool = False) -> TrainJob:
     """`steps` is per epoch. The same images come round again as often as that takes."""
     entry = f"images/{cache.key('noise', _IMAGES, _CLASSES)}"
     cache.ensure(entry, _write_noise)
     rows = np.arange(steps * BATCH) % _IMAGES
     validation = rows[: len(rows) // 4 if validated else 0]  # as with five folds
     recipe = Recipe(epochs=epochs, batch_size=BATCH, flip=True)
-    return Trial(entry, {}, MODEL, recipe, "accuracy", 0, 0, rows, validation, epochs)
+    return TrainJob(entry, {}, MODEL, recipe, "accuracy", 0, 0, rows, validation, epochs)
 
 
 def _write_noise(folder: Path) -> None:

@@ -24,15 +24,17 @@ class Extractor:
         self.model, self.weights, self.dataset = model.eval(), weights, dataset
         self.batch_size = 16 if model.mean.device.type == "cpu" else 64
 
-    def features(self, rows: np.ndarray, layer: str, pulse: Callable[[], None]) -> np.ndarray:
+    def features(self, rows: np.ndarray, layer: str, heartbeat: Callable[[], None]) -> np.ndarray:
         chunks = self.chunks(rows)
         missing = dict(chunks)
         while missing:
             for entry, part in list(missing.items()):
-                if cache.ensure(entry, partial(self._extract, part, pulse), wait=False).exists():
+                if cache.ensure(
+                    entry, partial(self._extract, part, heartbeat), wait=False
+                ).exists():
                     del missing[entry]
             if missing:  # other slots are at work on them
-                pulse()
+                heartbeat()
                 time.sleep(0.05)
         return np.concatenate([np.load(cache.path(entry) / f"{layer}.npy") for entry, _ in chunks])
 
@@ -49,10 +51,10 @@ class Extractor:
     def run(self, rows: np.ndarray) -> dict[str, torch.Tensor]:
         return self.model(torch.from_numpy(self.dataset.images[rows]).to(self.model.mean.device))
 
-    def _extract(self, rows: np.ndarray, pulse: Callable[[], None], folder: Path) -> None:
+    def _extract(self, rows: np.ndarray, heartbeat: Callable[[], None], folder: Path) -> None:
         def outputs() -> Iterator[list[torch.Tensor]]:
             for start in range(0, len(rows), self.batch_size):
-                pulse()
+                heartbeat()
                 values = self.run(rows[start : start + self.batch_size])
                 yield [values[layer] for layer in _LAYERS]
 

@@ -20,11 +20,11 @@ def fit_head(
     features: np.ndarray,
     labels: np.ndarray,
     classes: int,
-    pulse: Callable[[float], None],
+    heartbeat: Callable[[float], None],
 ) -> Fitted:
     columns = labels if labels.ndim == 2 else labels[:, None] == np.arange(classes)
     if options.classifier == "svm":
-        return _margins(options, features, columns.astype(np.int8), pulse)
+        return _margins(options, features, columns.astype(np.int8), heartbeat)
     buffers = {"known": _tensor(features), "present": _tensor(columns == 1)}
     if labels.ndim == 2:
         buffers["hidden"] = 1e30 * _tensor(labels.T < 0)
@@ -35,7 +35,7 @@ def _margins(
     options: FeatureOptions,
     features: np.ndarray,
     columns: np.ndarray,
-    pulse: Callable[[float], None],
+    heartbeat: Callable[[float], None],
 ) -> Margins:
     scaler = StandardScaler()
     scaled = scaler.fit_transform(features.astype(np.float64))
@@ -47,7 +47,7 @@ def _margins(
     solver["intercept_scaling"] = math.sqrt(width)
     weights, offsets = [], []
     for number, column in enumerate(columns.T):
-        pulse(number / columns.shape[1])
+        heartbeat(number / columns.shape[1])
         known = slice(None) if column.min() >= 0 else column >= 0
         balance = "balanced" if options.class_weights == "balanced" else None
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

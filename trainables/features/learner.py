@@ -12,7 +12,7 @@ from trainables.features.extraction import Extractor
 from trainables.features.heads import fit_head
 from trainables.features.network import Backbone, Fitted, Frozen
 from trainables.features.recrops import find_recrops
-from trainables.jobs import Epoch, Link, Outcome, Pace, Trial
+from trainables.jobs import Epoch, Link, ProbeResult, TrainJob, TrainResult
 from trainables.learner import Learner
 from trainables.models.catalogue import FeatureOptions
 from trainables.models.classifier import Classifier, channels_last, count_parameters
@@ -35,7 +35,7 @@ class FeatureLearner(Learner):
     head: Fitted
     features: np.ndarray  # of `seen`
 
-    def __init__(self, trial: Trial, link: Link) -> None:
+    def __init__(self, trial: TrainJob, link: Link) -> None:
         super().__init__(trial, link)
         assert isinstance(trial.model, FeatureOptions)
         self.options = options = trial.model
@@ -43,19 +43,21 @@ class FeatureLearner(Learner):
         self.extractor = _extractor(trial.images, weights, options.backbone, options.input_size)
         self.seen = np.union1d(trial.train, trial.validation)  # the same rows for every fold
 
-    def fit(self) -> Outcome:
+    def fit(self) -> TrainResult:
         trial = self.trial
         self.features = self._extract(self.seen, self.options.layer)
         started = time.perf_counter()
         features, labels = self._features(trial.train), self.dataset.labels[trial.train]
-        head = fit_head(self.options, features, labels, len(self.dataset.classes), self.link.pulse)
+        head = fit_head(
+            self.options, features, labels, len(self.dataset.classes), self.link.heartbeat
+        )
         self.head = head.to(self.device.where)
         logits = self.logits(trial.validation) if len(trial.validation) else None
         scores = {} if logits is None else self.validate(logits)
         metrics = {f"val_{name}": value for name, value in scores.items()}
         self.link.send(Epoch(1, time.perf_counter() - started, metrics))
         fitted = sum(buffer.numel() for buffer in self.head.buffers())
-        return Outcome(
+        return TrainResult(
             epochs=1,
             score=scores.get(trial.metric, np.nan),
             loss=scores.get("loss", np.nan),
@@ -81,7 +83,7 @@ class FeatureLearner(Learner):
         network = Frozen(backbone, self.options.layer, self.head)
         return Classifier(network, self.dataset.shape.channels).to(self.device.where).eval()
 
-    def pace(self) -> Pace:
+    def pace(self) -> ProbeResult:
         layer = self.options.layer
         rows = self.seen[: 4 if self.device.where.type == "cpu" else self.extractor.batch_size]
         width = self.extractor.run(rows)[layer].cpu().shape[1]  # also loads the kernels
@@ -91,7 +93,7 @@ class FeatureLearner(Learner):
         chunks = self.extractor.chunks(self.seen)
         missing = sum(len(part) for entry, part in chunks if not cache.path(entry).exists())
         fitting = _SVM_SECONDS * len(self.trial.train) * width * len(self.dataset.classes)
-        return Pace(fitting, 0, per_image * missing, per_image)
+        return ProbeResult(fitting, 0, per_image * missing, per_image)
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         if np.isin(rows, self.seen).all():
@@ -99,4 +101,4 @@ class FeatureLearner(Learner):
         return self._extract(rows, self.options.layer)
 
     def _extract(self, rows: np.ndarray, layer: str) -> np.ndarray:
-        return self.extractor.features(rows, layer, lambda: self.link.pulse(0))
+        return self.extractor.features(rows, layer, lambda: self.link.heartbeat(0))

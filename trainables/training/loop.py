@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainables.jobs import Epoch, Link, Outcome, Pace, Snapshot, Trial
+from trainables.jobs import Epoch, Link, ProbeResult, Snapshot, TrainJob, TrainResult
 from trainables.learner import DivergedError, Learner
 from trainables.metrics import merit
 from trainables.models.classifier import (
@@ -52,7 +52,7 @@ class Standing:
 
 
 class NetworkLearner(Learner):
-    def __init__(self, trial: Trial, link: Link) -> None:
+    def __init__(self, trial: TrainJob, link: Link) -> None:
         super().__init__(trial, link)
         self.created = time.perf_counter()
         if self.device.cuda:  # so that a trial which is trained again gives the same scores
@@ -91,7 +91,7 @@ class NetworkLearner(Learner):
         else:
             self._restore(trial.checkpoint)
 
-    def fit(self) -> Outcome:
+    def fit(self) -> TrainResult:
         standing, saved = self.standing, time.monotonic()
         while self._has_work():
             self._epoch()
@@ -102,7 +102,7 @@ class NetworkLearner(Learner):
         if done and self.best_weights is not None:
             self.model.load_state_dict(self.best_weights)
             self.best_weights = None
-        return Outcome(
+        return TrainResult(
             epochs=standing.epochs,
             score=standing.score,
             loss=standing.loss,
@@ -120,7 +120,7 @@ class NetworkLearner(Learner):
     def classifier(self) -> Classifier:
         return self.model.eval()
 
-    def pace(self) -> Pace:
+    def pace(self) -> ProbeResult:
         steps, seconds, timed = chain.from_iterable(map(self._steps, repeat(0))), 0.0, 0
         for _ in range(self.cold_steps or 1):  # the first allocates and picks kernels
             next(steps)
@@ -136,7 +136,7 @@ class NetworkLearner(Learner):
         batches = self.steps + len(self.trial.validation) / self.batch_size / 3
         weights = 4 * count_parameters(self.model)  # bytes; an optimiser keeps up to two more
         setup = started - self.created if self.device.cuda else 0
-        return Pace(batches * seconds / timed, 3 * weights, trial_seconds=setup)
+        return ProbeResult(batches * seconds / timed, 3 * weights, trial_seconds=setup)
 
     def _needs_checkpoint(self) -> bool:
         """A paused trial that has none is trained again from the start if it is promoted."""
@@ -173,7 +173,7 @@ class NetworkLearner(Learner):
         """The mean loss and accuracy, and the seconds that it takes once the GPU is warm."""
         started, untimed, epoch = time.perf_counter(), 0.0, self.standing.epochs
         for done in self._steps(epoch):
-            self.link.pulse(epoch + done)
+            self.link.heartbeat(epoch + done)
             self.cold_steps -= 1
             if self.cold_steps == 0 and done < 1:
                 self.device.synchronize()
@@ -228,7 +228,7 @@ class NetworkLearner(Learner):
         def outputs() -> Iterator[list[torch.Tensor]]:
             for pixels in self.batches(rows, size):
                 yield [self.model(pixels)]
-                self.link.pulse(self.standing.epochs)
+                self.link.heartbeat(self.standing.epochs)
 
         with precision:
             return stacked(len(rows), outputs())[0]

@@ -7,7 +7,7 @@ import click
 @click.argument("name")
 def command(name: str) -> None:
     """Remove one of your sweeps, with its weights and MLflow runs."""
-    from orchestrator.search.workspace import Workspace
+    from orchestrator.state.workspace import Workspace
     from orchestrator.tracking.location import Location
     from orchestrator.tracking.upkeep import unpublish
 

@@ -5,7 +5,7 @@ import click
 def command() -> None:
     """List the shipped studies and the workspace's sweeps."""
     from orchestrator.cli import terminal
-    from orchestrator.search.workspace import Workspace
+    from orchestrator.state.workspace import Workspace
     from orchestrator.study.files import read_study, shipped_studies
     from orchestrator.wording import score_text
 

@@ -15,7 +15,7 @@ def command(name: str, address: str | None) -> None:
 
         click.echo("\n".join(ask(address, "stop", "--", name).lines))
         return
-    from orchestrator.search.workspace import Workspace
+    from orchestrator.state.workspace import Workspace
     from trainables.errors import SweepError
 
     running = [folder for folder in Workspace.default().find(name) if folder.alive]

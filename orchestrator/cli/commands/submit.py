@@ -33,7 +33,7 @@ def command(
     from orchestrator.study.merging import parse_overrides
 
     options["overrides"] = parse_overrides(assignments)
-    api.make_order(*studies, **options)  # refuses a bad --time without asking the cluster
+    api.make_request(*studies, **options)  # refuses a bad --time without asking the cluster
     with tempfile.TemporaryDirectory(prefix="sweep-") as folder:
         pack(Path(folder), studies, options)
         head = Head(address)

@@ -5,7 +5,7 @@ import click
 @click.argument("name", required=False)
 def command(name: str | None) -> None:
     """Bring MLflow up to date with a sweep, or with all of them."""
-    from orchestrator.search.workspace import Workspace
+    from orchestrator.state.workspace import Workspace
     from orchestrator.tracking.location import Location
     from orchestrator.tracking.upkeep import sync
 

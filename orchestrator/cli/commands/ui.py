@@ -5,7 +5,7 @@ import click
 @click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
 def command(port: int) -> None:
     """Serve the MLflow UI on this workspace, to this machine only."""
-    from orchestrator.search.workspace import Workspace
+    from orchestrator.state.workspace import Workspace
     from orchestrator.tracking.location import Location
 
     location = Location.of(Workspace.default())

@@ -8,7 +8,7 @@ from orchestrator.report.figures import confidence as figures
 from orchestrator.report.predictions import Predictions
 from orchestrator.report.results import Results, Winner
 from orchestrator.report.stats.threshold import RISK, choose_threshold, images_needed
-from orchestrator.search.sample_size import least_worth
+from orchestrator.scores.sample_size import least_worth
 from orchestrator.wording import plural
 
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)

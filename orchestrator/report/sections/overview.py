@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from orchestrator.report import cells
 from orchestrator.report.document import Entry, Section, Table, Text
 from orchestrator.report.results import ReportedSweep, Results, Winner
-from orchestrator.search.baseline import baseline_warning
+from orchestrator.scores.baseline import baseline_warning
 from orchestrator.wording import plural
 
 _ERROR_LENGTH = 300

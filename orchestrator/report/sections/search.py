@@ -10,7 +10,7 @@ from orchestrator.report.figures import search as figures
 from orchestrator.report.results import ReportedSweep, Winner
 from orchestrator.report.stats.search import FEWEST_FOR_IMPORTANCE, edge_of, importances
 from orchestrator.report.verdict import fold_verdict
-from orchestrator.search.summary import Summary
+from orchestrator.state.summary import Summary
 from orchestrator.study.space import Dimension, Range
 from orchestrator.wording import duration, plural, value_text
 from trainables.metrics import merit

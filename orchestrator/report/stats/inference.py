@@ -18,7 +18,7 @@ from orchestrator.report.stats.groups import (
     standard_error,
 )
 from orchestrator.report.stats.jackknife import class_scores, leave_one_out
-from orchestrator.search.sample_size import MEANS_OVER_IMAGES, Sample
+from orchestrator.scores.sample_size import MEANS_OVER_IMAGES, Sample
 from trainables.metrics import losses
 
 ALPHA = 0.05

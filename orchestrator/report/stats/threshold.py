@@ -7,7 +7,7 @@ images that are decided, and leakage the wrong share of those.
 import numpy as np
 from scipy.special import betainc
 
-from orchestrator.search.sample_size import least_worth
+from orchestrator.scores.sample_size import least_worth
 from trainables.errors import InputError
 from trainables.metrics import confidence_of, mistaken
 

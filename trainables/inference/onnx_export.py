@@ -15,7 +15,7 @@ import torch
 from onnxruntime import quantization
 
 from trainables.errors import SweepError
-from trainables.predictor import Predictor, in_batches, latency_ms
+from trainables.inference.predictor import Predictor, in_batches, latency_ms
 
 _INPUT = "images"
 _CALIBRATION_BATCH = 8

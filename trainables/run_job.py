@@ -8,19 +8,19 @@ from pkgutil import resolve_name
 
 import torch
 
-from trainables.conclusion import conclude
 from trainables.devices.messages import first_line, says_out_of_memory
 from trainables.failures import failure_of
+from trainables.finalize.testing import conclude
 from trainables.jobs import (
     Conclusion,
-    Ending,
     Failure,
     Job,
     Link,
     Notice,
-    Pace,
-    Probe,
-    Trial,
+    ProbeJob,
+    ProbeResult,
+    Result,
+    TrainJob,
     typical_cost,
 )
 from trainables.learner import Learner
@@ -30,7 +30,7 @@ _PROBE_SECONDS = 1.5  # after which a probe starts no further trial
 _KEPT_GPU_BYTES = 2**30
 
 
-def perform(job: Job, link: Link, threads: int) -> Ending:
+def run_job(job: Job, link: Link, threads: int) -> Result:
     """Whatever goes wrong in a model comes back as a Failure, and the slot lives on."""
     torch.set_num_threads(threads)
     if not _device_works():
@@ -52,7 +52,7 @@ def _device_works() -> bool:
     return True
 
 
-def _attempt(job: Job, link: Link) -> Ending:
+def _attempt(job: Job, link: Link) -> Result:
     try:
         device = pick_device()
     except Exception as error:
@@ -62,7 +62,7 @@ def _attempt(job: Job, link: Link) -> Ending:
     link.send(Notice(f"Device: {device.describe()}."))
     try:
         with device.own_stream():
-            if isinstance(job, Probe):
+            if isinstance(job, ProbeJob):
                 return _probe(job, link)
             if isinstance(job, Conclusion):
                 return conclude(job, _learner(job.trial, link))
@@ -71,11 +71,11 @@ def _attempt(job: Job, link: Link) -> Ending:
         return failure_of(error, link.neighbours)
 
 
-def _learner(trial: Trial, link: Link) -> Learner:
+def _learner(trial: TrainJob, link: Link) -> Learner:
     return resolve_name(trial.model.learner)(trial, link)
 
 
-def _probe(job: Probe, link: Link) -> Pace:
+def _probe(job: ProbeJob, link: Link) -> ProbeResult:
     if pick_device().cuda:
         _learner(job.trials[0], link).pace()  # loads the GPU's libraries, once for the process
     paces = [_learner(job.trials[0], link).pace()]
@@ -83,9 +83,9 @@ def _probe(job: Probe, link: Link) -> Pace:
     for trial in job.trials[1:]:
         if time.monotonic() - started > _PROBE_SECONDS:
             break
-        link.pulse(0)
+        link.heartbeat(0)
         try:
             paces.append(_learner(trial, link).pace())
         except Exception:  # a draw that does not fit the images will cost the search no time
             continue
-    return Pace(*map(typical_cost, zip(*map(astuple, paces), strict=True)))
+    return ProbeResult(*map(typical_cost, zip(*map(astuple, paces), strict=True)))

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from orchestrator.search.sample_size import Sample
-from orchestrator.search.summary import Baseline, Summary
-from orchestrator.search.workspace import SweepFolder
+from orchestrator.scores.sample_size import Sample
+from orchestrator.state.summary import Baseline, Summary
+from orchestrator.state.workspace import SweepFolder
 from orchestrator.wording import metric_name, score_text
 from trainables import metrics
 from trainables.evidence import Evidence

@@ -14,7 +14,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from orchestrator.search.history import History
-from orchestrator.search.ledger import Ledger
+from orchestrator.state.ledger import Ledger
 from orchestrator.study.schema import study_of
 from trainables.errors import InputError, suggestion
 
@@ -23,17 +23,6 @@ _VARIANT = "%2F"  # stands for the slash in a folder's name
 
 def owner() -> str:
     return os.environ.get("SWEEP_OWNER") or getpass.getuser()
-
-
-def write_whole(file: Path, content: bytes) -> None:
-    """A reader, or a run after a crash, finds the old content or the new, never a part."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f"{file.name}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -144,7 +133,7 @@ class Workspace:
         if history is None or history.won is None:
             return None
         number = history.won["number"]
-        sections = history.about.study.bequest(history.params[number])
+        sections = history.about.study.inherited_config(history.params[number])
         if history.code is not None:  # the winner's own copy, as the file may have moved or changed
             name = Path(sections["model"]["name"]).name
             sections["model"]["name"] = str(folder.winner(number) / "model" / "code" / name)

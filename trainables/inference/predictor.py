@@ -15,12 +15,12 @@ import torch
 from pydantic import TypeAdapter
 from safetensors.torch import load_file, save
 
-from trainables.calibration import Calibration
 from trainables.data.dataset import Shape
 from trainables.data.decode import WHITE, conform_array
 from trainables.data.decoding import decode_files
 from trainables.data.files import find_images
 from trainables.data.loading import Fit
+from trainables.inference.calibration import Calibration
 from trainables.metrics import confidence_of
 from trainables.models.catalogue import parse_options
 from trainables.models.classifier import Classifier, Views, build_classifier, channels_last

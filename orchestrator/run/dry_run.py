@@ -8,26 +8,26 @@ from unittest import mock
 
 from orchestrator.execution.cluster import open_cluster
 from orchestrator.execution.machine import Machine, plan_machine, this_machine
-from orchestrator.execution.slots import Request
+from orchestrator.execution.slots import Resources
 from orchestrator.run.budget import candidate_budget, is_spent
+from orchestrator.run.constraints import size_filter
 from orchestrator.run.forecast import Forecast, Work, combine, forecast_text, overrun_text
 from orchestrator.run.preparing import Prepared
 from orchestrator.run.probing import make_probe
 from orchestrator.run.runner import Runner, introduce
-from orchestrator.run.sizing import size_filter
 from orchestrator.search.history import History
-from orchestrator.search.ledger import Event
 from orchestrator.search.rungs import Rung
+from orchestrator.state.ledger import Event
 from orchestrator.study.schema import DEFAULT_CANDIDATES
 from orchestrator.wording import duration
 from trainables.errors import InputError
-from trainables.jobs import Failure, Notice, Pace, Probe, Recorder
+from trainables.jobs import Failure, Notice, ProbeJob, ProbeResult, Recorder
 
 _START_SECONDS = 15  # to start Ray and the slots, and to publish at the end
 
 
 @dataclass(frozen=True)
-class SweepOutlook:
+class SweepForecast:
     name: str
     candidates: int | None
     rungs: list[Rung]
@@ -36,13 +36,13 @@ class SweepOutlook:
 
 
 @dataclass
-class Outlook:
+class DryRun:
     slots: str
     seconds: float
     least_seconds: float  # for one candidate per sweep
     disk_bytes: float
     deadline: float | None
-    sweeps: list[SweepOutlook] = field(default_factory=list)
+    sweeps: list[SweepForecast] = field(default_factory=list)
     unavailable: dict[str, str] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class Outlook:
         return "\n".join(lines)
 
 
-def make_outlook(runner: Runner) -> Outlook:
+def dry_run(runner: Runner) -> DryRun:
     order = runner.order
     prepared = runner.prepare(order.sweeps(runner.workspace))
     prepared = [each for each in prepared if not is_spent(each, order.seconds)]
@@ -80,13 +80,13 @@ def make_outlook(runner: Runner) -> Outlook:
         description = introduce(each, candidates)
         rungs = each.about.rungs
         sweeps.append(
-            SweepOutlook(each.sweep.name, candidates, rungs, pace.epoch_seconds, description)
+            SweepForecast(each.sweep.name, candidates, rungs, pace.epoch_seconds, description)
         )
     for notice in notices:
         runner.observer.note(notice)
     seconds, floor = (combine(works).wall(slots) + _START_SECONDS for works in (whole, least))
     seconds = min(seconds, max(order.seconds or seconds, floor))
-    return Outlook(described, seconds, floor, disk, order.seconds, sweeps, runner.unavailable)
+    return DryRun(described, seconds, floor, disk, order.seconds, sweeps, runner.unavailable)
 
 
 def _plan(runner: Runner, demand: int) -> tuple[Machine, int, str]:
@@ -97,20 +97,20 @@ def _plan(runner: Runner, demand: int) -> tuple[Machine, int, str]:
         nodes = [machine.node]
         return machine, machine.layout.count(nodes), machine.layout.describe(nodes)
     with open_cluster(request, demand, note) as cluster:
-        here = plan_machine(Request(gpus=0 if request.gpus == 0 else None), demand, {})
+        here = plan_machine(Resources(gpus=0 if request.gpus == 0 else None), demand, {})
         return replace(here, layout=cluster.layout), cluster.target(), cluster.describe()
 
 
-def _time(probe: Probe, machine: Machine) -> tuple[Pace | Failure, list[str]]:
+def _time(probe: ProbeJob, machine: Machine) -> tuple[ProbeResult | Failure, list[str]]:
     """The pace of a slot that has its neighbours at work, and what the user should know."""
-    from trainables.perform import perform
+    from trainables.run_job import run_job
 
     check = next(iter(machine.gpus.values()), None)
     link = Recorder(graphs=check is not None and check.graphs)
     with mock.patch.dict(os.environ, machine.environment):
-        pace = perform(probe, link, machine.layout.threads)
-    assert isinstance(pace, Pace | Failure)
-    if isinstance(pace, Pace) and check is not None:
+        pace = run_job(probe, link, machine.layout.threads)
+    assert isinstance(pace, ProbeResult | Failure)
+    if isinstance(pace, ProbeResult) and check is not None:
         slowdown = check.slowdown(machine.layout.per_gpu)
         pace = replace(pace, epoch_seconds=slowdown * pace.epoch_seconds)
     return pace, [message.text for message in link.messages if isinstance(message, Notice)]

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from trainables import metrics
-from trainables.calibration import calibrate
 from trainables.data.groups import groups_of, has_relatives, public_ids
 from trainables.data.splits import Split
 from trainables.errors import examples
 from trainables.evidence import Evidence
+from trainables.finalize.pictures import first_kernels, gather_pictures
+from trainables.inference.calibration import calibrate
+from trainables.inference.predictor import Card, Predictor, latency_ms
 from trainables.jobs import Concluded, Conclusion, Notice
 from trainables.learner import DivergedError, Learner
-from trainables.pictures import first_kernels, gather_pictures
-from trainables.predictor import Card, Predictor, latency_ms
 
 TRAIN_SAMPLE = 10_000  # training images that are scored, for the per-class training metrics
 

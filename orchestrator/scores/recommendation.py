@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from orchestrator.search.summary import Best, Summary
+from orchestrator.state.summary import Best, Summary
 from orchestrator.wording import metric_name, score_text
 from trainables.metrics import merit
 

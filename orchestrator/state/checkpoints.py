@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.search.workspace import write_whole
+from trainables.atomic import write_atomically
 
 
 class Checkpoints:
@@ -33,7 +33,7 @@ class Checkpoints:
         while sum(self.sizes.values()) > self.budget:
             self.drop(*max(self.sizes, key=lambda key: self.rank(key[0])))
         if (number, fold) in self.sizes:
-            write_whole(self._file(number, fold), checkpoint)
+            write_atomically(self._file(number, fold), checkpoint)
 
     def drop(self, number: int, fold: int) -> None:
         if self.sizes.pop((number, fold), None) is not None:
@@ -46,7 +46,7 @@ class Checkpoints:
     def save_logits(self, number: int, fold: int, logits: np.ndarray) -> None:
         buffer = io.BytesIO()
         np.save(buffer, logits)
-        write_whole(self._logits_file(number, fold), buffer.getvalue())
+        write_atomically(self._logits_file(number, fold), buffer.getvalue())
 
     def load_logits(self, number: int, fold: int) -> np.ndarray:
         return np.load(self._logits_file(number, fold))

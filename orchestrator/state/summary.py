@@ -10,7 +10,7 @@ from orchestrator.study.schema import Study
 from trainables.metrics import merit
 from trainables.models.options import Origin
 
-SweepState = Literal["running", "finished", "interrupted", "failed"]
+SweepStatus = Literal["running", "finished", "interrupted", "failed"]
 
 
 class Images(BaseModel):
@@ -87,7 +87,7 @@ class Best(BaseModel):
 
 
 class Summary(About):
-    state: SweepState
+    state: SweepStatus
     error: str | None
     seconds: float  # running time over all starts
     environment: dict[str, str]  # versions and hardware at the latest start

@@ -4,21 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.execution.slots import Request
-from orchestrator.search.workspace import Workspace
+from orchestrator.execution.slots import Resources
+from orchestrator.state.workspace import Workspace
 from orchestrator.study.files import find_study
 from orchestrator.study.loading import Loader, Sweep, variant_names
 from trainables.errors import InputError, suggestion
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     studies: Sequence[str]
     overrides: Mapping[str, Any] = field(default_factory=dict)
     only: Sequence[str] = ()
     name: str | None = None
     seconds: float | None = None
-    resources: Request = field(default_factory=Request)
+    resources: Resources = field(default_factory=Resources)
 
     def sweeps(self, workspace: Workspace) -> list[Sweep]:
         if self.name is not None and len(self.studies) > 1:

@@ -17,10 +17,10 @@ from trainables import cache
 CHUNK_BYTES = 2**24
 _AHEAD = 3  # chunks on their way to one node, which bounds its share of the object store
 _CHUNK_SECONDS = 600  # after which the copy counts as stuck
-_PULSE_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 1.0
 
 
-class _Depot:
+class _CacheServer:
     """Reads the driver's cache, on the driver's node."""
 
     def __init__(self, root: Path) -> None:
@@ -39,42 +39,42 @@ class _Depot:
             return stream.read(CHUNK_BYTES)
 
 
-def open_depot() -> ActorHandle:
+def open_cache_server() -> ActorHandle:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    actor: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3)(_Depot)
+    actor: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3)(_CacheServer)
     return actor.options(max_concurrency=4, scheduling_strategy=here).remote(cache.root())
 
 
-def fetch(depot: ActorHandle, entries: Iterable[str], pulse: Callable[[], None]) -> None:
+def fetch(cache_server: ActorHandle, entries: Iterable[str], heartbeat: Callable[[], None]) -> None:
     """Return when this node has the entries. One slot copies each, and its neighbours wait."""
     missing = [entry for entry in sorted(entries) if not cache.path(entry).exists()]
     if not missing:
         return
     # In a thread, because a slot that waits for the cache's lock must pulse too.
     done: Future[None] = Future()
-    threading.Thread(target=_ensure, args=(depot, missing, done), daemon=True).start()
-    while not wait([done], _PULSE_SECONDS).done:
-        pulse()
+    threading.Thread(target=_ensure, args=(cache_server, missing, done), daemon=True).start()
+    while not wait([done], _HEARTBEAT_SECONDS).done:
+        heartbeat()
     done.result()
 
 
-def _ensure(depot: ActorHandle, entries: list[str], done: Future[None]) -> None:
+def _ensure(cache_server: ActorHandle, entries: list[str], done: Future[None]) -> None:
     try:
         for entry in entries:
-            cache.ensure(entry, partial(_copy, depot, entry))
+            cache.ensure(entry, partial(_copy, cache_server, entry))
         done.set_result(None)
     except Exception as error:
         done.set_exception(error)
 
 
-def _copy(depot: ActorHandle, entry: str, folder: Path) -> None:
-    for name, size in _get(depot.sizes.remote(entry)).items():
+def _copy(cache_server: ActorHandle, entry: str, folder: Path) -> None:
+    for name, size in _get(cache_server.sizes.remote(entry)).items():
         file = folder / name
         file.parent.mkdir(parents=True, exist_ok=True)
         coming: deque[ray.ObjectRef] = deque()
         with file.open("wb") as stream:
             for start in range(0, size, CHUNK_BYTES):
-                coming.append(depot.read.remote(entry, name, start))
+                coming.append(cache_server.read.remote(entry, name, start))
                 if len(coming) == _AHEAD:
                     stream.write(_get(coming.popleft()))
             while coming:

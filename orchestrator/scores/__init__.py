@@ -1,0 +1,1 @@
+"""Judging finished sweeps by their scores: against a baseline, and against each other."""

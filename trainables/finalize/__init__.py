@@ -1,0 +1,1 @@
+"""Finishing a winner: its test, and the model and evidence that are kept."""

@@ -1,0 +1,1 @@
+"""Using a saved winner: predicting, and exporting it."""
