@@ -69,7 +69,7 @@ def pretend_gpu(monkeypatch):
             mode.stepping = False
 
     monkeypatch.setattr(Step, "__call__", watched)
-    for module in ("learner", "perform", "features.learner"):
+    for module in ("learner", "run_job", "features.learner"):
         monkeypatch.setattr(f"trainables.{module}.pick_device", lambda: META)
     monkeypatch.setattr(Device, "autocast", lambda self: torch.autocast("cpu", enabled=False))
     monkeypatch.setattr(Device, "synchronize", lambda self: None)
