@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from trainables.data.decode import WHITE, array_thumbnail, decode_with_thumbnail
 from trainables.data.files import find_images
+from trainables.data.image_io import WHITE, array_thumbnail, decode_with_thumbnail
 from trainables.data.layouts import open_source
 from trainables.data.near_duplicates import find_copies
 from trainables.data.spec import DataSpec

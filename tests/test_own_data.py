@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from tests.studies import patterns
-from trainables.data import decoding
-from trainables.data.decode import decode
+from trainables.data import image_io
+from trainables.data.image_io import decode
 from trainables.data.loading import Fit, load_dataset
 from trainables.data.spec import DataSpec
 from trainables.errors import InputError
@@ -178,7 +178,7 @@ def test_the_cache_lasts_until_a_file_changes(tmp_path):
 
 
 def test_processes_decode_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "_THREADED_FILES", 0)
+    monkeypatch.setattr(image_io, "_THREADED_FILES", 0)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "random.py").write_text("raise SystemExit('a script of the user')")
     for number in range(70):
@@ -196,7 +196,7 @@ def test_decoding_waits_for_a_slow_reader():
 
 
 @pytest.fixture
-def sheet(tmp_path):
+def manifest(tmp_path):
     for number, name in enumerate(("a.png", "sub/b.png", "é.png")):
         save(tmp_path / name, (number, 0, 0))
 
@@ -226,28 +226,28 @@ CLEAN = "path,label,split,patient\na.png,007,train,p1\nsub/b.png,NA,val,p1\né.p
         (unicodedata.normalize("NFD", CLEAN) + "a.png,007,Train,p1", "utf-8"),
     ],
 )
-def test_manifests_as_spreadsheets_save_them(sheet, text, encoding):
-    dataset = sheet(text, encoding, **({"encoding": encoding} if encoding == "cp1252" else {}))
+def test_manifests_as_spreadsheets_save_them(manifest, text, encoding):
+    dataset = manifest(text, encoding, **({"encoding": encoding} if encoding == "cp1252" else {}))
     assert names(dataset) == ["007", "NA", "café"]
     assert dataset.images[:, 0, 0, 0].tolist() == dataset.parts.tolist() == [0, 1, 2]
     assert dataset.groups.tolist() == ["p1", "p1", ""]
 
 
 @pytest.mark.parametrize("rows", ["a.png,x;y", "a.png,y | x", 'a.png,"x, y"', "a.png,x\na.png,y"])
-def test_several_labels_make_multi_label_data(sheet, rows):
-    dataset = sheet(f"path,labels\n{rows}\nsub/b.png,y\né.png,\n")
+def test_several_labels_make_multi_label_data(manifest, rows):
+    dataset = manifest(f"path,labels\n{rows}\nsub/b.png,y\né.png,\n")
     assert dataset.labels.tolist() == [[1, 1], [0, 1], [0, 0]]
 
 
-def test_a_column_that_may_hold_groups_is_noted(sheet):
-    note = sheet("path,label,slide\na.png,x,1\né.png,y,1\n").notes[0]
+def test_a_column_that_may_hold_groups_is_noted(manifest):
+    note = manifest("path,label,slide\na.png,x,1\né.png,y,1\n").notes[0]
     assert "not used: slide" in note and "data.columns.group" in note
 
 
-def test_columns_and_separators_can_be_named(sheet):
+def test_columns_and_separators_can_be_named(manifest):
     columns = {"path": "scan", "label": "finding", "group": "label"}
     text = "scan,finding,label\na.png,x y,g\né.png,y,h\n"
-    dataset = sheet(text, columns=columns, label_separator=" ")
+    dataset = manifest(text, columns=columns, label_separator=" ")
     assert (dataset.labels.tolist(), dataset.groups.tolist()) == ([[1, 1], [0, 1]], ["g", "h"])
 
 
@@ -268,9 +268,9 @@ def test_columns_and_separators_can_be_named(sheet):
         ("path,label\nno.png,x\nnone.png,y\n", r"(?s)no\.png: No such file.*none\.png"),
     ],
 )
-def test_faulty_manifests(sheet, text, says):
+def test_faulty_manifests(manifest, text, says):
     with pytest.raises(InputError, match=says):
-        sheet(text)
+        manifest(text)
 
 
 LABELS = np.arange(6) % 3

@@ -13,7 +13,7 @@ from orchestrator.use.sweep_data import sweep_data
 from trainables import metrics
 from trainables.atomic import write_atomically
 from trainables.data.dataset import Dataset
-from trainables.data.decode import conform_array
+from trainables.data.image_io import conform_array
 from trainables.data.source import Progress
 from trainables.errors import InputError, SweepError
 from trainables.inference.predictor import Predictor

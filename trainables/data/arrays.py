@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainables.data.decode import WHITE, check_range, to_bytes
+from trainables.data.image_io import WHITE, check_range, to_bytes
 from trainables.data.source import PART_NAMES, Layout, Listing, Part, Source
 from trainables.errors import InputError, examples
 

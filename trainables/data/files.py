@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trainables.data.decode import UNREADABLE, open_image
+from trainables.data.image_io import UNREADABLE, open_image
 from trainables.errors import InputError, listed
 
 _LITTER = {

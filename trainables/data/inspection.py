@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainables.data.decode import Size
-from trainables.data.decoding import read_headers
+from trainables.data.image_io import Size, read_headers
 from trainables.data.loading import natural_size
 from trainables.data.source import Listing, Part
 from trainables.data.spec import MAX_SIZE

@@ -12,9 +12,17 @@ import numpy as np
 
 from trainables import cache
 from trainables.data.dataset import Dataset, digest, open_dataset, write_index
-from trainables.data.decode import THUMBNAIL, Size, array_thumbnail, conform_array, deep_to_bytes
-from trainables.data.decoding import Batch, decode_files, read_headers
 from trainables.data.hot_pixels import WHITE, choose_white, peak_of
+from trainables.data.image_io import (
+    THUMBNAIL,
+    Batch,
+    Size,
+    array_thumbnail,
+    conform_array,
+    decode_files,
+    deep_to_bytes,
+    read_headers,
+)
 from trainables.data.layouts import open_source
 from trainables.data.source import Listing, Progress, Source, unwatched
 from trainables.data.spec import MAX_SIZE, DataSpec

@@ -92,7 +92,7 @@ def read_manifests(manifests: Sequence[Manifest], search: ImageSearch, spec: Dat
     rows, cells = (pd.concat(each, ignore_index=True) for each in (frames, wanted))
     rows, cells = rows[rows.pop("filled").astype(bool)], cells.fillna("")
     ids = rows["id"].tolist()
-    order = sorted(range(len(ids)), key=ids.__getitem__)  # so that sorting a sheet changes no split
+    order = sorted(range(len(ids)), key=ids.__getitem__)  # so the row order changes no split
     files = [each.root / each.name for each in manifests]
     table = Table(
         rows=rows.iloc[order],

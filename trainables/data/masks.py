@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainables.data.decode import UNREADABLE, open_image
 from trainables.data.files import without_ending
+from trainables.data.image_io import UNREADABLE, open_image
 from trainables.data.source import words
 from trainables.errors import InputError, examples
 

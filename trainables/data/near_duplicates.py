@@ -7,7 +7,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from trainables.data.dataset import Dataset
-from trainables.data.decode import array_thumbnail
+from trainables.data.image_io import array_thumbnail
 from trainables.data.roboflow_copies import augmented_pairs
 from trainables.data.similarity import FARTHEST, describe, distances, near_pairs
 

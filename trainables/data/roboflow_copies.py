@@ -14,7 +14,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.sparse import csr_array
 
-from trainables.data.decode import THUMBNAIL
+from trainables.data.image_io import THUMBNAIL
 
 _NAME = re.compile(r"([^/\\]+?)\.rf\.[0-9A-Za-z]{8,}[^/\\]*$")
 _LARGEST_FAMILY = 200  # more namesakes than this are compared in runs of this many

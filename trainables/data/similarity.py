@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.fft import dctn
 
-from trainables.data.decode import THUMBNAIL
+from trainables.data.image_io import THUMBNAIL
 
 # Distances are between unit vectors: 0 for equal images, about 1.4 for unrelated ones.
 FARTHEST = 0.5  # that a copy can be

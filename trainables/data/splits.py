@@ -7,7 +7,7 @@ import numpy as np
 
 from trainables.data.conflicts import conflict_notes, conflicting
 from trainables.data.dataset import Dataset
-from trainables.data.dealing import FREE, deal, fill_gaps
+from trainables.data.group_split import FREE, fill_gaps, group_split
 from trainables.data.groups import groups_of
 from trainables.data.source import Part
 from trainables.data.spec import DataSpec
@@ -50,29 +50,29 @@ def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = No
     # A stream per step, so that the folds have no bearing on the subset or the test set.
     for_limit, for_test, for_folds = np.random.default_rng(spec.seed).spawn(3)
     count = len(dataset.ids)
-    dealer = _Dealer(dataset, spec, np.full(count, UNUSED) if earlier is None else earlier)
+    splitter = _Splitter(dataset, spec, np.full(count, UNUSED) if earlier is None else earlier)
     conflicts = np.zeros(count, bool) if spec.name else conflicting(dataset)
-    rows = dealer.subset(np.flatnonzero(~conflicts), for_limit)
-    held = dealer.held_out(rows, for_test)
+    rows = splitter.subset(np.flatnonzero(~conflicts), for_limit)
+    held = splitter.held_out(rows, for_test)
     tested, developed = rows[held], rows[~held]
-    leaked = np.isin(dealer.groups[tested], dealer.groups[developed]) | (
-        dealer.earlier[tested] >= 0
+    leaked = np.isin(splitter.groups[tested], splitter.groups[developed]) | (
+        splitter.earlier[tested] >= 0
     )
 
     sides = np.full(count, UNUSED, np.int8)
     sides[tested[~leaked]] = TEST
-    sides[developed] = dealer.folds(developed, len(rows), for_folds)
+    sides[developed] = splitter.folds(developed, len(rows), for_folds)
     kept = (
         () if earlier is None else (f"{(earlier[rows] != UNUSED).sum():,} images keep their side",)
     )
     notes = (*conflict_notes(dataset, conflicts), *kept, *_leak_notes(dataset, tested[leaked]))
     split = Split(sides, dataset.notes + notes)
-    if (problem := _shortfall(dataset, split, spec, dealer.groups)) is not None:
+    if (problem := _shortfall(dataset, split, spec, splitter.groups)) is not None:
         raise InputError(problem + _folder_advice(dataset, spec))
     return split
 
 
-class _Dealer:
+class _Splitter:
     """The steps of a split. Each takes the rows that the one before has left."""
 
     def __init__(self, dataset: Dataset, spec: DataSpec, earlier: np.ndarray) -> None:
@@ -86,7 +86,7 @@ class _Dealer:
         if self.spec.limit is None or self.spec.limit >= len(rows):
             return rows
         share, strata = self.spec.limit / len(rows), self.strata * len(Part) + self.dataset.parts
-        return rows[deal(strata[rows], rows, (share, 1 - share), random) == 0]
+        return rows[group_split(strata[rows], rows, (share, 1 - share), random) == 0]
 
     def held_out(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
         dataset, spec, earlier = self.dataset, self.spec, self.earlier[rows]
@@ -98,7 +98,7 @@ class _Dealer:
             return held if spec.name else held | (earlier == TEST)  # a published one gains none
         outsized = _outsized(self.groups[rows], test * len(rows))
         pinned = np.select([earlier == TEST, (earlier >= 0) | outsized], [0, 1], FREE)
-        return (self._deal(rows, (test, 1 - test), random, pinned) == 0) | (earlier == TEST)
+        return (self._split(rows, (test, 1 - test), random, pinned) == 0) | (earlier == TEST)
 
     def folds(self, rows: np.ndarray, total: int, random: np.random.Generator) -> np.ndarray:
         """`total` counts the test images too."""
@@ -107,7 +107,7 @@ class _Dealer:
         if spec.folds > 1:
             same_folds = known.max() == spec.folds - 1
             pinned = np.where(same_folds & (earlier >= 0), earlier, FREE)
-            return self._deal(rows, [1 / spec.folds] * spec.folds, random, pinned)
+            return self._split(rows, [1 / spec.folds] * spec.folds, random, pinned)
         if spec.validation == "official":
             parts, groups = self.dataset.parts[rows], self.groups[rows]
             trains = np.isin(groups, groups[parts == Part.TRAIN]) & (parts != Part.TEST)
@@ -117,9 +117,9 @@ class _Dealer:
             raise InputError(f"data.validation: {spec.validation} leaves no images to train on")
         same_folds = known.max() == TRAIN_ONLY
         pinned = np.where(same_folds & (earlier >= 0), earlier != 0, FREE)
-        return np.where(self._deal(rows, (share, 1 - share), random, pinned) == 0, 0, TRAIN_ONLY)
+        return np.where(self._split(rows, (share, 1 - share), random, pinned) == 0, 0, TRAIN_ONLY)
 
-    def _deal(
+    def _split(
         self,
         rows: np.ndarray,
         shares: Sequence[float],
@@ -127,7 +127,7 @@ class _Dealer:
         pinned: np.ndarray,
     ) -> np.ndarray:
         strata, groups = self.strata[rows], self.groups[rows]
-        sides = deal(strata, groups, shares, random, pinned)
+        sides = group_split(strata, groups, shares, random, pinned)
         return fill_gaps(strata, groups, sides, len(shares), pinned)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from trainables import cache
 from trainables.data.dataset import write_index
-from trainables.data.decode import WHITE
+from trainables.data.image_io import WHITE
 from trainables.data.source import Listing
 from trainables.jobs import TrainJob
 from trainables.models.catalogue import MetENetOptions

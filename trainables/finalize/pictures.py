@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from trainables.data.dataset import Dataset
-from trainables.data.decode import conform_array
+from trainables.data.image_io import conform_array
 from trainables.evidence import Evidence, Pictures
 from trainables.metrics import worst_mistakes
 from trainables.models.classifier import Classifier

@@ -16,9 +16,8 @@ from pydantic import TypeAdapter
 from safetensors.torch import load_file, save
 
 from trainables.data.dataset import Shape
-from trainables.data.decode import WHITE, conform_array
-from trainables.data.decoding import decode_files
 from trainables.data.files import find_images
+from trainables.data.image_io import WHITE, conform_array, decode_files
 from trainables.data.loading import Fit
 from trainables.inference.calibration import Calibration
 from trainables.metrics import confidence_of

@@ -1,4 +1,4 @@
-"""Dealing images to sides in given shares, class by class, without parting a group.
+"""Splitting images in given shares, class by class, keeping each group together.
 
 scikit-learn has no splitter that holds out a share by class and by group at once, nor one that
 honours earlier assignments.
@@ -11,7 +11,7 @@ import numpy as np
 FREE = -1
 
 
-def deal(
+def group_split(
     strata: np.ndarray,
     groups: np.ndarray,
     shares: Sequence[float],

@@ -1,17 +1,26 @@
-"""From an image file to pixels. Training and prediction both come through here."""
+"""From image files to pixels, singly or in parallel. Training and prediction both use this."""
 
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from trainables.data.dataset import digest
 from trainables.data.hot_pixels import WHITE as WHITE
-from trainables.data.hot_pixels import peak_of
+from trainables.data.hot_pixels import Peak, peak_of
+from trainables.errors import InputError, listed
+from trainables.parallel import in_parallel
 
 MAX_PIXELS = 200_000_000  # in one file
 THUMBNAIL = 32  # the side of the grey pictures by which near-duplicates are found
 _THUMBNAIL_DRAFT = 128  # the side that a JPEG keeps at least, when decoded for its thumbnail
+_CHUNK_BYTES = 2**23
+_THREADED_FILES = 3000  # below this, starting processes costs more than the interpreter lock does
 
 # Named, so that no file makes Pillow start a program, as PostScript would.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
@@ -22,6 +31,7 @@ UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBom
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow only warns up to twice this
 Size = tuple[int, int]  # height, width
+Output = TypeVar("Output")
 
 
 def open_image(file: Path | IO[bytes]) -> Image.Image:
@@ -135,3 +145,83 @@ def to_bytes(values: np.ndarray, white: int) -> np.ndarray:
 def check_range(values: np.ndarray, white: int) -> None:
     if not 0 <= values.min() <= values.max() <= white:
         raise ValueError(f"pixels run from {values.min()} to {values.max()}, not from 0 to {white}")
+
+
+@dataclass(frozen=True)
+class Header:
+    size: Size
+    grey: bool
+    peak: Peak | None  # of a 16-bit image, which is read whole to find it
+
+
+class Batch(NamedTuple):
+    pixels: np.ndarray
+    checksums: list[int]  # of the originals, so the same at any size
+    thumbnails: np.ndarray  # uint8 (N, THUMBNAIL, THUMBNAIL); N is 0 unless they were asked for
+
+
+def read_headers(files: Sequence[Path]) -> list[Header]:
+    """Refuses oversized images at once. Damaged ones are left out, for decoding to list in full."""
+    found = [each for chunk in _by_chunk(_headers, files, 1000) for each in chunk]
+    if oversized := [each for each in found if isinstance(each, str)]:
+        raise InputError(listed(f"{len(oversized)} image(s) are too large", oversized))
+    return [each for each in found if isinstance(each, Header)]
+
+
+def decode_files(
+    files: Sequence[Path], size: Size, channels: int, white: int, thumbnails: bool = False
+) -> Iterator[Batch]:
+    """Batches in order. Raises at the end if any file failed, naming all that did."""
+    problems: list[str] = []
+    count = int(np.clip(min(_CHUNK_BYTES // (size[0] * size[1] * 3), len(files) // 32), 1, 1000))
+    for batch, failed in _by_chunk(
+        partial(_decode, size, channels, white, thumbnails), files, count
+    ):
+        problems += failed
+        yield batch
+    if problems:
+        raise InputError(listed(f"{len(problems)} image(s) cannot be read", problems))
+
+
+def _by_chunk(
+    work: Callable[[list[str]], Output], files: Sequence[Path], count: int
+) -> Iterator[Output]:
+    chunks = ([str(file) for file in files[at : at + count]] for at in range(0, len(files), count))
+    return in_parallel(work, chunks, threads=len(files) < _THREADED_FILES)
+
+
+def _headers(files: list[Any]) -> list[Header | str]:
+    warnings.filterwarnings("ignore", module="PIL")
+    headers: list[Header | str] = []
+    for file in files:
+        try:
+            with open_image(file) as image:
+                peak = peak_of(np.asarray(image)) if image.mode in DEEP_MODES else None
+                headers.append(Header(image.size[::-1], image.mode in GREY_MODES, peak))
+        except Image.DecompressionBombError as error:
+            headers.append(f"{file}: {error}")
+        except UNREADABLE:
+            continue
+    return headers
+
+
+def _decode(
+    size: Size, channels: int, white: int, thumbnails: bool, files: list[str]
+) -> tuple[Batch, list[str]]:
+    warnings.filterwarnings("ignore", module="PIL")
+    pixels = np.zeros((len(files), *size, channels), np.uint8)
+    small = np.zeros((len(files) if thumbnails else 0, THUMBNAIL, THUMBNAIL), np.uint8)
+    batch = Batch(pixels, [0] * len(files), small)
+    problems = []
+    for row, file in enumerate(files):
+        try:
+            with Path(file).open("rb") as stream:
+                if thumbnails:
+                    pixels[row], small[row] = decode_with_thumbnail(stream, size, channels, white)
+                else:
+                    pixels[row] = decode(stream, size, channels, white)
+                stream.seek(0)
+                batch.checksums[row] = digest(stream.read())
+        except UNREADABLE as error:
+            problems.append(f"{file}: {explain(error)}")
+    return batch, problems
