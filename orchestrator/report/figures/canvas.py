@@ -1,10 +1,7 @@
-"""The figures' style, their layout and their rendering.
-
-Margins are given in inches rather than found by matplotlib, whose layout engines draw every figure
-an extra time per format.
-"""
+"""The figures' style, their layout and their rendering."""
 
 import io
+import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -14,6 +11,8 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from orchestrator.report.document import printable
 from orchestrator.report.figures.fonts import families
@@ -22,10 +21,14 @@ from trainables.parallel import in_parallel
 
 DPI = 160
 FONT_SIZE = 8.5
+COLUMNS = 4  # of panels
 BLUE, ORANGE, GREEN, GREY, RED = "#0072b2", "#e69f00", "#009e73", "#8b94a0", "#c4400e"
 _LABEL_LENGTH = 24
+_MARGIN = 0.08  # inches around a figure
+_GAP = (0.75, 0.65)  # inches between panels, across and down
 _FIGURES_PER_PROCESS = 15
 _STYLE: dict[Any, Any] = {
+    "figure.dpi": DPI,
     "font.size": FONT_SIZE,
     "text.parse_math": False,  # a class may be named with dollar signs
     "axes.spines.top": False,
@@ -53,35 +56,32 @@ def render(draw: Callable[[], Figure]) -> tuple[bytes, bytes]:
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         matplotlib.rcParams["font.family"] = families()
         figure = draw()
-        figure.savefig(png, format="png", dpi=DPI)
-        figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+        # Measured once, since `bbox_inches="tight"` draws the figure an extra time per format.
+        box = figure.get_tightbbox().padded(_MARGIN)
+        figure.savefig(png, format="png", bbox_inches=box)
+        figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
     return png.getvalue(), pdf.getvalue()
 
 
-def panels(
-    count: int = 1,
-    size: tuple[float, float] = (2.7, 2.2),
-    columns: int = 3,
-    left: float = 0.75,
-    bottom: float = 0.5,
-    right: float = 0.2,
-    top: float = 0.15,
-) -> tuple[Figure, list[Axes]]:
-    """A grid of axes of this size. Each has the left and bottom margin; the figure has the rest."""
-    columns = min(columns, count)
-    pitch = (left + size[0], bottom + size[1])
-    width, height = columns * pitch[0] + right, -(-count // columns) * pitch[1] + top
-    figure = Figure((width, height))
-    for row, column in (divmod(at, columns) for at in range(count)):
-        x, y = left + column * pitch[0], height - top - size[1] - row * pitch[1]
-        axes = figure.add_axes((x / width, y / height, size[0] / width, size[1] / height))
+def panels(count: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+    """A grid of axes of this size, in inches. `render` grows the page to hold their labels."""
+    rows, columns = math.ceil(count / COLUMNS), min(count, COLUMNS)
+    (width, height), (across, down) = size, _GAP
+    figure = Figure((columns * (width + across) - across, rows * (height + down) - down))
+    figure.subplots_adjust(0, 0, 1, 1, wspace=across / width, hspace=down / height)
+    for i in range(count):
+        axes = figure.add_subplot(rows, columns, i + 1)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     return figure, figure.axes
 
 
+def panel(size: tuple[float, float] = (2.7, 2.2)) -> tuple[Figure, Axes]:
+    figure, (axes,) = panels(1, size)
+    return figure, axes
+
+
 def legend_beside(axes: Axes, title: str | None = None) -> None:
-    """In the figure's right margin."""
     axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1), title=title, title_fontsize="small")
 
 
@@ -91,19 +91,10 @@ def label(text: str, length: int = _LABEL_LENGTH) -> str:
     return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"
 
 
-def room_for(labels: Iterable[str], points: float = FONT_SIZE) -> float:
-    """Inches that the widest needs, generously."""
-
-    def ems(character: str) -> float:
-        return (
-            1.0
-            if character >= "\u2e80" or character in "mwMW@%"
-            else 0.72
-            if character.isupper()
-            else 0.6
-        )
-
-    return max(sum(map(ems, text)) for text in labels) * points / 72
+def text_width(lines: Iterable[str], points: float = FONT_SIZE) -> float:
+    """Of the widest line, in inches."""
+    font = FontProperties(size=points)
+    return max(text_to_path.get_text_width_height_descent(s, font, False)[0] for s in lines) / 72
 
 
 def score_ticks(axis: Axis, metric: str) -> None:

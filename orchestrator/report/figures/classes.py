@@ -22,10 +22,8 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> Figure:
     side = float(np.clip(0.4 * count, 1.8, 7) if count <= _MOST_COUNTED else min(5 + count / 25, 9))
     points = min(canvas.FONT_SIZE, 0.88 * 72 * side / count)
     names = [canvas.label(name) for name in classes] if count <= MOST_NAMED else []
-    room = canvas.room_for(names, points) if names else 0.3
-    upright = room < side / count or not names
-    bottom = 0.5 if upright else room + 0.4
-    figure, (axes,) = canvas.panels(size=(side, side), left=room + 0.4, bottom=bottom, right=0.95)
+    upright = not names or canvas.text_width(names, points) < 0.9 * side / count
+    figure, axes = canvas.panel((side, side))
     shares = ratio(matrix, np.broadcast_to(matrix.sum(1, keepdims=True), matrix.shape), 0)
     image = axes.imshow(shares, **_SHADE)  # type: ignore[arg-type]
     if names:
@@ -35,9 +33,6 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> Figure:
     axes.spines[:].set_visible(True)
     axes.set_xlabel("Predicted class")
     axes.set_ylabel("True class")
-    if names:  # else they would be placed beside ticks, of which there are none
-        axes.xaxis.set_label_coords(0.5, (0.22 - bottom) / side)
-        axes.yaxis.set_label_coords(-(room + 0.18) / side, 0.5)
     bar = axes.inset_axes((1 + 0.12 / side, 0, 0.12 / side, 1))
     ticks, percent = [0, 0.05, 0.25, 0.5, 1], ticker.PercentFormatter(1, decimals=0)
     figure.colorbar(image, bar, ticks=ticks, format=percent, label="Share of the true class")
@@ -45,13 +40,9 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> Figure:
 
 
 def _name_cells(axes: Axes, names: list[str], points: float, upright: bool) -> None:
-    """As plain text, which costs a fraction of what hundreds of ticks do."""
-    axes.set(xticks=[], yticks=[])
-    gap = 0.5 + 0.05 * len(names) / (axes.bbox.width / axes.figure.dpi)
-    for at, name in enumerate(names):
-        axes.text(-gap, at, name, ha="right", va="center", size=points)
-        turn = 0 if upright else 90
-        axes.text(at, len(names) - 1 + gap, name, ha="center", va="top", size=points, rotation=turn)
+    axes.set_xticks(range(len(names)), names, size=points, rotation=0 if upright else 90)
+    axes.set_yticks(range(len(names)), names, size=points)
+    axes.tick_params(length=0)
     if len(names) > _MOST_COUNTED:
         guides, ends = np.arange(10, len(names), 10) - 0.5, (-0.5, len(names) - 0.5)
         for draw in (axes.hlines, axes.vlines):
@@ -71,7 +62,7 @@ def outcomes(counts: Counts, classes: Sequence[str]) -> Figure:
     shown = np.sort(np.argsort(-counts.present, kind="stable")[:MOST_NAMED])
     names = [canvas.label(classes[at]) for at in shown]
     size = (3.6, max(1.0, len(names) * (0.24 if len(names) <= _MOST_COUNTED else 0.13)))
-    figure, (axes,) = canvas.panels(size=size, left=canvas.room_for(names) + 0.2, right=1.4)
+    figure, axes = canvas.panel(size)
     start = np.zeros(len(names))
     for name, values, colour in (
         ("found", counts.found, canvas.BLUE),
@@ -91,7 +82,7 @@ def roc(predictions: Predictions, classes: Sequence[str]) -> Figure:
     auc = predictions.class_auc
     curves = {at: curve for at in np.argsort(auc) if (curve := predictions.rocs[at])}
     names = {at: f"{canvas.label(classes[at])} ({auc[at]:.3f})" for at in [*curves][:MOST_CURVES]}
-    figure, (axes,) = canvas.panels(size=(2.2, 2.2), right=canvas.room_for(names.values(), 7) + 0.6)
+    figure, axes = canvas.panel((2.2, 2.2))
     if others := [np.c_[np.array(curves[at]), [np.nan] * 2] for at in curves if at not in names]:
         axes.plot(*np.hstack(others), color="#d3d8de", linewidth=0.5)
     for at, name in names.items():

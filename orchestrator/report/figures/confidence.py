@@ -12,7 +12,7 @@ _POINTS = 400
 
 
 def calibration(bins: Reliability, multilabel: bool, bars: bool) -> Figure:
-    figure, (axes,) = canvas.panels(size=(2.2, 2.2))
+    figure, axes = canvas.panel((2.2, 2.2))
     axes.plot([0, 1], [0, 1], ":", color=canvas.GREY, linewidth=1)
     if bars:
         hits = np.rint(bins.observed * bins.counts).astype(int)
@@ -34,7 +34,7 @@ def coverage(predictions: Predictions, chosen: float | None, limit: float | None
     decided = len(order) - first
     covered, leakage = decided / len(order), wrong[::-1].cumsum()[decided - 1] / decided
 
-    figure, (shares, trade) = canvas.panels(2, (2.6, 2.2), top=0.35)
+    figure, (shares, trade) = canvas.panels(2, (2.6, 2.2))
     shares.step(thresholds, covered, color=canvas.BLUE, label="coverage")
     shares.step(thresholds, 1 - covered, color=canvas.ORANGE, label="overkill")
     shares.step(thresholds, leakage, color=canvas.RED, label="leakage")

@@ -12,7 +12,6 @@ from orchestrator.report.figures import canvas
 
 _POINTS = 7.5
 _LINE = 0.135  # inches
-_MARGIN = 0.05
 
 
 class Tile(NamedTuple):
@@ -29,21 +28,17 @@ def sheet(
     The tiles are pasted into one image, as an axes for each would take seconds.
     """
     lines = max(len(tile.caption.splitlines()) for row in rows for tile in row)
-    left = canvas.room_for(names, _POINTS) + 0.15 if names else _MARGIN
     across, down = side + gap, side + (lines * _LINE + 0.12 if lines else gap)
-    width, height = left + across * max(map(len, rows)), down * len(rows) + _MARGIN
-    figure = Figure((width, height))
-    axes = figure.add_axes((0, 0, 1, 1))
+    width, height = across * max(map(len, rows)), down * len(rows)
+    figure, axes = canvas.panel((width, height))
     axes.set_axis_off()
     paper = Image.new("RGB", (_pixels(width), _pixels(height)), "white")
     for number, row in enumerate(rows):
-        y = _MARGIN + number * down
+        y = number * down
         if names:
-            axes.text(
-                left - 0.05, y + side / 2, names[number], ha="right", va="center", size=_POINTS
-            )
+            axes.text(-0.05, y + side / 2, names[number], ha="right", va="center", size=_POINTS)
         for column, tile in enumerate(row):
-            x = left + column * across + gap / 2
+            x = column * across + gap / 2
             paper.paste(_fitted(tile.pixels, _pixels(side)), (_pixels(x), _pixels(y)))
             if tile.caption:
                 style: dict[str, Any] = {"ha": "center", "va": "top", "color": tile.colour}
@@ -54,7 +49,8 @@ def sheet(
 
 
 def _points_to_fit(caption: str, inches: float) -> float:
-    return min(_POINTS, 0.97 * inches / canvas.room_for(caption.splitlines(), 1))
+    width = canvas.text_width(caption.splitlines(), _POINTS)
+    return min(_POINTS, 0.92 * _POINTS * inches / width) if width else _POINTS
 
 
 def in_rows(tiles: Sequence[Tile], columns: int) -> list[Sequence[Tile]]:

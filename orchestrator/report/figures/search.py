@@ -31,7 +31,7 @@ _TIME_UNITS = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
 def importance(shares: dict[str, float]) -> Figure:
     names = [canvas.label(key) for key in shares]
     size = (2.4, max(0.26 * len(names), 1.0))
-    figure, (axes,) = canvas.panels(size=size, left=canvas.room_for(names) + 0.2)
+    figure, axes = canvas.panel(size)
     axes.barh(range(len(names)), list(shares.values()), 0.65, color=canvas.BLUE)
     axes.set_yticks(range(len(names)), names)
     axes.invert_yaxis()
@@ -42,7 +42,7 @@ def importance(shares: dict[str, float]) -> Figure:
 
 def score_against_parameters(summary: Summary, scored: list[CandidateSummary]) -> Figure:
     dimensions = summary.study.space.dimensions
-    figure, grid = canvas.panels(len(dimensions), (2.05, 1.7), 4, left=0.7, bottom=0.65)
+    figure, grid = canvas.panels(len(dimensions), (2.05, 1.7))
     for at, (axes, (key, dimension)) in enumerate(zip(grid, dimensions.items(), strict=True)):
         having = [each for each in scored if key in each.params]
         x = _place(axes, dimension, [each.params[key] for each in having])
@@ -51,7 +51,7 @@ def score_against_parameters(summary: Summary, scored: list[CandidateSummary]) -
         axes.scatter(x[~won], y[~won], s=16, color=canvas.BLUE, alpha=0.65, linewidths=0)
         axes.scatter(x[won], y[won], **_STAR)
         axes.set_xlabel(canvas.label(key, 32))
-        axes.set_ylabel("" if at % 4 else metric_title(summary.metric))
+        axes.set_ylabel("" if at % canvas.COLUMNS else metric_title(summary.metric))
         canvas.score_ticks(axes.yaxis, summary.metric)
     return figure
 
@@ -74,7 +74,7 @@ def _place(axes: Axes, dimension: Dimension, values: list[Any]) -> np.ndarray:
     choices = dimension.choices
     choices = sorted(choices) if all(map(is_number, choices)) else choices
     names = [canvas.label(value_text(choice), 14) for choice in choices]
-    crowded = canvas.room_for(names) * len(names) > 2.2
+    crowded = canvas.text_width(names) * len(names) > 2
     axes.set_xticks(range(len(names)), names, **(_SLANT if crowded else {}))
     axes.set_xlim(-0.5, len(names) - 0.5)
     return np.array([choices.index(value) for value in values])
@@ -82,7 +82,7 @@ def _place(axes: Axes, dimension: Dimension, values: list[Any]) -> np.ndarray:
 
 def progress(summary: Summary, scored: list[CandidateSummary]) -> Figure:
     """A line per rung, since scores from different budgets do not compare."""
-    figure, (axes,) = canvas.panels(right=1.6)
+    figure, axes = canvas.panel()
     unit, unit_name = next((u for u in _TIME_UNITS if summary.seconds >= 3 * u[0]), _TIME_UNITS[-1])
     colours = matplotlib.colormaps["viridis"](np.linspace(0.85, 0, len(summary.rungs)))
     running_best = np.minimum if merit(summary.metric, 1) < 0 else np.maximum
@@ -108,8 +108,7 @@ def score_against_size(
 ) -> Figure:
     """`star` is the place of one to mark. With `names`, the points are numbered and listed."""
     names = [f"{at + 1}  {canvas.label(name, 36)}" for at, name in enumerate(names)]
-    right = canvas.room_for(names) + 0.3 if names else 0.2
-    figure, (axes,) = canvas.panels(size=(2.7, max(2.2, 0.16 * len(names))), right=right)
+    figure, axes = canvas.panel((2.7, max(2.2, 0.16 * len(names))))
     x, y = np.maximum(sizes, 1), np.array(scores)
     front = pareto_front(sizes, [merit(metric, score) for score in scores])
     axes.step(x[front], y[front], "o-", where="post", color=canvas.ORANGE, markersize=7)

@@ -13,9 +13,7 @@ from trainables.jobs import REFIT
 def curves(epochs: pd.DataFrame) -> Figure:
     """`epochs` has a row per fold and epoch; there is a panel for each metric that it holds."""
     metrics = dict.fromkeys(c.partition("_")[2] for c in epochs if c.startswith(("train_", "val_")))
-    figure, grid = canvas.panels(
-        len(metrics) + 1, (2.75 - 0.7 * (len(metrics) > 2), 2), 4, top=0.35
-    )
+    figure, grid = canvas.panels(len(metrics) + 1, (2.05 if len(metrics) > 2 else 2.75, 2))
     for axes, metric in zip(grid, metrics, strict=False):
         _lines(axes, epochs[epochs.fold != REFIT], f"train_{metric}", canvas.BLUE, "train")
         _lines(axes, epochs, f"val_{metric}", canvas.ORANGE, "validation")
