@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from trainables.atomic import write_atomically
 from trainables.errors import InputError, examples
 
 MANIFEST = ".sweep-report"  # a line per file that a report wrote: its SHA-256 and its path
@@ -61,10 +62,7 @@ class ReportFolder:
         self._write(MANIFEST, "".join(f"{digest}  {name}\n" for digest, name in lines).encode())
 
     def _write(self, name: str, content: bytes) -> None:
-        file, partial = self.path / name, self.path / f"{MANIFEST}.partial"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
-        partial.replace(file)
+        write_atomically(self.path / name, content, durable=False)
 
 
 def _digest(content: bytes) -> str:

@@ -86,7 +86,9 @@ def test_file_names_are_plain(files):
 
 
 def test_latex_escapes():
-    assert latex.escape(r"a_b 5% \x é--") == r"a\_b 5\% \textbackslash{}x \'{e}-{}-"
+    assert latex.escape(r"a_b 5% \x é--") == r"a\_b 5\% {\textbackslash}x \'e-{}-"
+    assert latex.escape("ű") == r"\H{u}"
+    assert all(f"[U+{ord(each):04X}]" in latex.escape(each) for each in "ąЖ猫")
 
 
 @pytest.mark.parametrize(("classes", "multilabel"), [(2, False), (100, False), (6, True)])
@@ -105,7 +107,8 @@ def test_nothing_is_cut_off_at_a_figures_edge(classes, multilabel):
 def test_latex_compiles_with_booktabs_alone(files, tmp_path):
     long = Read(made(classes=[f"[{at}]" for at in range(100)]), made("b", data="b"))
     tables = [content.decode() for name, content in files.items() if name.endswith(".tex")]
-    body = "\n\n".join([*tables, *map(latex.table, long.tables.values())])
+    characters = [latex.escape(f"a{chr(code)}b") for code in range(0x2300)]
+    body = "\n\n".join([*tables, *map(latex.table, long.tables.values()), *characters])
     preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\\end{{document}}", encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]

@@ -224,6 +224,14 @@ def test_importance_finds_the_parameter_that_matters():
     assert importances(params, [1.0] * 40) == importances(params[:3], [1, 2, 3]) == {}
 
 
+@pytest.mark.parametrize("values", [["a", "b", [1, 2]], [None, 0.1, 0.9]])
+def test_importance_finds_a_categorical_or_conditional_parameter_among_few_candidates(values):
+    random = np.random.default_rng(0)
+    params = [{"idle": random.random(), "key": values[i % 3]} for i in range(12)]
+    params = [{key: value for key, value in each.items() if value is not None} for each in params]
+    assert [*importances(params, [i % 3 for i in range(12)])] == ["key", "idle"]
+
+
 @pytest.mark.parametrize(
     ("dimension", "value", "edge"),
     [

@@ -1,36 +1,42 @@
 """Tables as bare `tabular`s that need only booktabs, so that they fit any float or template."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
+
+from pylatexenc import latexencode
 
 from orchestrator.report.document import Cell, Table, printable
 
 _ROWS = 40  # a tabular cannot break across pages
-_SYMBOLS = {
-    **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
+# pylatexenc's macros for most other scripts need packages, so only its Latin ones are used.
+_LATIN = {*map(chr, range(0x180)), *"−—…†\u2018\u2019“”€"}
+_NOT_IN_DEFAULT_FONT = set("«»ÐðÞþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų")
+_OVERRIDES = {
     **{symbol: f"{{{symbol}}}" for symbol in "[]*`"},  # which a line break or a ligature would take
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
+    "|": r"\textbar",  # the default font has a dash in its place
     '"': r"{\ttfamily\char34}",
     "–": "--",
-    "†": r"\dag{}",
     "×": r"$\times$",
-    "±": r"$\pm$",
-    "−": "$-$",
+    "Ű": r"\H{U}",  # pylatexenc gives these two a single accent
+    "ű": r"\H{u}",
 }
-# What pdfLaTeX can set in its default font encoding.
-_LETTERS = "ßøØæÆœŒłŁ—…°"
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
+
+
+def _by_engine(character: str) -> str:
+    """LuaLaTeX and XeLaTeX set the character; pdfLaTeX would stop at it, so it gets the number."""
+    return f"{{\\ifdefined\\Umathchar {character}\\else [U+{ord(character):04X}]\\fi}}"
+
+
+def _macros() -> dict[int, str]:
+    known, usable = latexencode.get_builtin_uni2latex_dict(), _LATIN - _NOT_IN_DEFAULT_FONT
+    macros = {code: macro for code, macro in known.items() if chr(code) in usable}
+    return macros | {ord(character): macro for character, macro in _OVERRIDES.items()}
+
+
+_ENCODER = latexencode.UnicodeToLatexEncoder(
+    conversion_rules=[latexencode.UnicodeToLatexConversionRule(latexencode.RULE_DICT, _macros())],
+    unknown_char_policy=_by_engine,
+    unknown_char_warning=False,
 )
 
 
@@ -55,15 +61,6 @@ def _line(texts: Iterable[str]) -> str:
 
 
 def escape(text: str) -> str:
-    parts = re.split("(?<=-)(?=-)", unicodedata.normalize("NFC", printable(text)))
-    return "{}".join("".join(map(_character, part)) for part in parts)
-
-
-def _character(character: str) -> str:
-    if character in _SYMBOLS or character.isascii() or character in _LETTERS:
-        return _SYMBOLS.get(character, character)
-    base, *marks = list(unicodedata.normalize("NFD", character))
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
-    # LuaLaTeX and XeLaTeX set the character; pdfLaTeX would stop at it, so it gets the number.
-    return f"{{\\ifdefined\\Umathchar {character}\\else [U+{ord(character):04X}]\\fi}}"
+    # Two hyphens in a row would become a dash.
+    parts = re.split("(?<=-)(?=-)", printable(text))
+    return "{}".join(map(_ENCODER.unicode_to_latex, parts))

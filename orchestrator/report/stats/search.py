@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from scipy.stats import rankdata
 
 from orchestrator.study.space import Dimension, Params, Range
@@ -15,32 +16,43 @@ _TREES = 48
 
 
 def importances(params: Sequence[Params], merits: Sequence[float]) -> dict[str, float]:
-    """Each varied key's share of the variance in rank, by extremely randomised trees.
+    """Each varied key's share of the variance in rank, largest first, by a random forest.
 
     Ranks, so that one collapsed candidate does not decide it. Empty if there is too little to fit.
     """
     if len(params) < FEWEST_FOR_IMPORTANCE or len(set(merits)) < 2:
         return {}
     keys = dict.fromkeys(key for each in params for key in each)
-    columns = {key: _encoded([each.get(key) for each in params]) for key in keys}
-    columns = {key: each for key, each in columns.items() if np.ptp(each, axis=0).any()}
+    columns = {key: _encode([each.get(key) for each in params]) for key in keys}
+    columns = {key: values for key, values in columns.items() if len(set(values)) > 1}
     if len(columns) < 2:
         return {}
 
-    from sklearn.ensemble import ExtraTreesRegressor
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study()
+    distributions = {key: _distribution(values) for key, values in columns.items()}
+    for i, rank in enumerate(rankdata(merits)):
+        row = {key: values[i] for key, values in columns.items()}
+        study.add_trial(optuna.create_trial(value=rank, params=row, distributions=distributions))
+    # Optuna's default, PED-ANOVA, rarely finds a categorical key among a dozen candidates.
+    forest = optuna.importance.MeanDecreaseImpurityImportanceEvaluator(n_trees=_TREES, seed=0)
+    return optuna.importance.get_param_importances(study, evaluator=forest)
 
-    forest = ExtraTreesRegressor(_TREES, random_state=0)
-    forest.fit(np.hstack([*columns.values()]), rankdata(merits))
-    owners = [key for key, each in columns.items() for _ in each.T]
-    shares = pd.Series(forest.feature_importances_, owners).groupby(level=0).sum()
-    return shares.sort_values(ascending=False).to_dict()
 
+def _encode(values: list[Any]) -> list[Any]:
+    """Numbers as their ranks, which suits any scale, and other values as text.
 
-def _encoded(values: list[Any]) -> np.ndarray:
-    """Numbers by rank, which suits any scale; other values as one column each."""
+    An inactive key (None) gets a value too, since Optuna ignores a key that some trials lack.
+    """
     if all(is_number(value) or value is None for value in values):
-        return rankdata([-np.inf if value is None else value for value in values])[:, None]
-    return pd.get_dummies([str(value) for value in values]).to_numpy(float)
+        return rankdata([-np.inf if value is None else value for value in values]).tolist()
+    return [str(value) for value in values]
+
+
+def _distribution(encoded: list[Any]) -> BaseDistribution:
+    if is_number(encoded[0]):
+        return FloatDistribution(min(encoded), max(encoded))
+    return CategoricalDistribution(sorted(set(encoded)))
 
 
 def is_number(value: Any) -> bool:
