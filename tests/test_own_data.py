@@ -186,6 +186,16 @@ def test_processes_decode_in_order(tmp_path, monkeypatch):
     assert load(tmp_path).images[:, 0, 0, 0].tolist() == list(range(70))
 
 
+@pytest.mark.parametrize("threads", [True, False])
+def test_the_environment_stays_the_callers_while_results_come(threads, monkeypatch):
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)
+    monkeypatch.setenv("CALLERS", "before")
+    for number in in_parallel(abs, range(40), most=2, threads=threads):
+        assert "PYTHONSAFEPATH" not in os.environ
+        os.environ["CALLERS"] = str(number)
+    assert os.environ["CALLERS"] == "39"
+
+
 def test_decoding_waits_for_a_slow_reader():
     begun = []
     results = in_parallel(begun.append, range(500), most=2, threads=True)
