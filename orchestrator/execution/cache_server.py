@@ -1,5 +1,6 @@
 """Copying the driver's cache entries to the nodes that lack them, through Ray's object store."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -13,6 +14,7 @@ from ray.actor import ActorHandle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from trainables import cache
+from trainables.data.dataset import pixels_entry
 
 CHUNK_BYTES = 2**24
 _AHEAD = 3  # chunks on their way to one node, which bounds its share of the object store
@@ -24,17 +26,17 @@ class _CacheServer:
     """Reads the driver's cache, on the driver's node."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        os.environ["SWEEP_CACHE"] = str(root)  # the actor has this process to itself
 
     def sizes(self, entry: str) -> dict[str, int]:
-        folder = self.root / entry
+        folder = cache.path(entry)
         if not folder.is_dir():
             raise FileNotFoundError(f"{folder} has been removed from the driver's cache")
         files = filter(Path.is_file, folder.rglob("*"))
         return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
 
     def read(self, entry: str, name: str, start: int) -> bytes:
-        with (self.root / entry / name).open("rb") as stream:
+        with (cache.path(entry) / name).open("rb") as stream:
             stream.seek(start)
             return stream.read(CHUNK_BYTES)
 
@@ -47,10 +49,10 @@ def open_cache_server() -> ActorHandle:
 
 def fetch(cache_server: ActorHandle, entries: Iterable[str], heartbeat: Callable[[], None]) -> None:
     """Return when this node has the entries. One slot copies each, and its neighbours wait."""
-    missing = [entry for entry in sorted(entries) if not cache.path(entry).exists()]
+    missing = [entry for entry in sorted(entries) if not _is_here(entry)]
     if not missing:
         return
-    # In a thread, because a slot that waits for the cache's lock must pulse too.
+    # In a thread, because a slot that waits for the cache's lock must send heartbeats too.
     done: Future[None] = Future()
     threading.Thread(target=_ensure, args=(cache_server, missing, done), daemon=True).start()
     while not wait([done], _HEARTBEAT_SECONDS).done:
@@ -58,10 +60,16 @@ def fetch(cache_server: ActorHandle, entries: Iterable[str], heartbeat: Callable
     done.result()
 
 
+def _is_here(entry: str) -> bool:
+    return cache.path(entry).exists() and cache.path(pixels_entry(entry)).exists()
+
+
 def _ensure(cache_server: ActorHandle, entries: list[str], done: Future[None]) -> None:
     try:
         for entry in entries:
             cache.ensure(entry, partial(_copy, cache_server, entry))
+            pixels = pixels_entry(entry)
+            cache.ensure(pixels, partial(_copy, cache_server, pixels))
         done.set_result(None)
     except Exception as error:
         done.set_exception(error)

@@ -1,4 +1,8 @@
-"""Decoded images and their labels, as an entry of the cache."""
+"""Decoded images and their labels, as entries of the cache.
+
+A data set's entry holds its labels, and names the entry that holds its pixels. So the same images
+under other labels, groups or names are not stored again.
+"""
 
 import functools
 import hashlib
@@ -10,6 +14,8 @@ import numpy as np
 
 from trainables import cache
 from trainables.data.source import Listing, Part
+
+_COLUMNS = ("labels", "ids", "digests", "checksums", "parts", "groups")
 
 
 @dataclass(frozen=True)
@@ -53,23 +59,31 @@ class Dataset:
 
 
 def open_dataset(entry: str) -> Dataset:
-    return _open(entry, cache.path(entry))
+    return _open(entry, cache.path(entry), cache.path(pixels_entry(entry)))
+
+
+def pixels_entry(entry: str) -> str:
+    """The entry with a data set's pixels. Any other kind of entry is whole by itself."""
+    if not entry.startswith("datasets/"):
+        return entry
+    return json.loads((cache.path(entry) / "about.json").read_bytes())["pixels"]
 
 
 @functools.lru_cache(maxsize=4)
-def _open(entry: str, folder: Path) -> Dataset:
+def _open(entry: str, folder: Path, pixels: Path) -> Dataset:
     about = json.loads((folder / "about.json").read_text(encoding="utf-8"))
-    thumbnails = folder / "thumbnails.npy"
+    thumbnails = pixels / "thumbnails.npy"
     with np.load(folder / "index.npz") as index:
         return Dataset(
             entry=entry,
-            images=_mapped(folder / "images.npy"),
+            images=_mapped(pixels / "images.npy"),
             thumbnails=_mapped(thumbnails) if thumbnails.exists() else None,
             classes=tuple(about["classes"]),
             fingerprint=about["fingerprint"],
             notes=tuple(about["notes"]),
             white=about["white"],
-            **{"copies": np.arange(len(index["digests"])), **index},
+            copies=index["copies"] if "copies" in index else np.arange(len(index["digests"])),
+            **{name: index[name] for name in _COLUMNS},
         )
 
 
@@ -88,8 +102,9 @@ def write_index(
     digests: np.ndarray,
     checksums: np.ndarray,
     copies: np.ndarray | None = None,
+    pixels: str | None = None,
 ) -> None:
-    """Everything but the pixels. Without `copies`, every image stands alone."""
+    """`pixels` names the entry with the images. Without `copies`, every image stands alone."""
     count = len(digests)
     content = {
         "labels": listing.labels.astype(np.int8 if listing.labels.ndim == 2 else np.int64),
@@ -103,11 +118,13 @@ def write_index(
     content |= {"ids": np.array(listing.ids), "checksums": checksums}  # not in the fingerprint
     if copies is not None:
         content["copies"] = copies
-    np.savez(folder / "index.npz", allow_pickle=False, **content)
+    # No `allow_pickle`: NumPy before 2.2 would store that as one more array.
+    np.savez(folder / "index.npz", **content)  # type: ignore[arg-type]
     about = {
         "classes": list(listing.classes),
         "fingerprint": hashed.hexdigest()[:20],
         "notes": list(listing.notes),
+        "pixels": pixels,
         "white": white,
     }
     (folder / "about.json").write_text(json.dumps(about), encoding="utf-8")

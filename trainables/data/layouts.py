@@ -1,5 +1,7 @@
 """Choosing the reader for a study's data. Each is imported only when it is needed."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -8,13 +10,13 @@ from trainables.data.files import LABEL_FILE_ENDINGS
 from trainables.data.published import PUBLISHED
 from trainables.data.source import Source
 from trainables.data.spec import READING_KEYS, DataSpec
-from trainables.errors import InputError, nearest
+from trainables.errors import InputError, UnavailableError, nearest
 
 
 def open_source(spec: DataSpec) -> Source:
     if spec.name is not None:
         _refuse_reading_keys(spec, "a published data set")
-        return resolve_name(PUBLISHED[spec.name].reader)(cache.data_root())
+        return _published(resolve_name(PUBLISHED[spec.name].reader))
     path = Path(spec.path or "")
     if not path.exists():
         hint = nearest(path.name, [each.name for each in path.parent.glob("*")])
@@ -26,6 +28,18 @@ def open_source(spec: DataSpec) -> Source:
         _refuse_reading_keys(spec, "an .npz file")
         return resolve_name("trainables.data.arrays:archive")(path)
     return resolve_name("trainables.data.own_data:own_images")(path, spec)
+
+
+def _published(reader: Callable[[Path], Source]) -> Source:
+    """What a read-only cache lacks is downloaded to the temporary one."""
+    try:
+        return reader(cache.data_root())
+    except UnavailableError:
+        read_only = cache.read_only_root()
+        if read_only is not None and cache.data_root().is_relative_to(read_only):
+            with suppress(UnavailableError):  # the first error names the folder that lasts
+                return reader(cache.root() / "data")
+        raise
 
 
 def _possible_layouts(path: Path) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """From a study's `data` section to a Dataset, decoding only what is not cached."""
 
+import functools
 import hashlib
 import math
 import shutil
@@ -11,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from trainables import cache
-from trainables.data.dataset import Dataset, digest, open_dataset, write_index
+from trainables.cache.digests import check_unchanged, content_key
+from trainables.data.dataset import Dataset, digest, open_dataset, pixels_entry, write_index
 from trainables.data.hot_pixels import WHITE, choose_white, peak_of
 from trainables.data.image_io import (
     THUMBNAIL,
@@ -24,11 +26,11 @@ from trainables.data.image_io import (
     read_headers,
 )
 from trainables.data.layouts import open_source
-from trainables.data.source import Listing, Progress, Source, unwatched
+from trainables.data.source import Listing, Progress, unwatched
 from trainables.data.spec import MAX_SIZE, DataSpec
 from trainables.errors import InputError
 
-_FORMAT = 5  # of a cache entry; raise it when decoding gives other pixels or near-duplicates
+_FORMAT = 6  # of a cache entry; raise it when decoding gives other pixels or near-duplicates
 _ARRAY_ROWS = 1000
 _DARK = 16  # as 12-bit colour is in a 16-bit file, of which Pillow keeps the upper 8
 
@@ -54,43 +56,80 @@ class _Plan:
 
 
 def load_dataset(spec: DataSpec, progress: Progress = unwatched, fit: Fit = Fit()) -> Dataset:
-    source = open_source(spec)
     if spec.size is not None:
         fit = Fit((spec.size, spec.size), fit.channels, fit.white)
-    # The publishers' arrays keep their size, so every model shares one entry.
-    stated = fit.size, fit.channels, fit.white, fit.largest if source.decodes else None
-    entry = f"images/{cache.key(_FORMAT, spec.name, stated, source.options, _stats(source))}"
-    own = spec.name is None
-    cache.ensure(entry, lambda folder: _write(folder, source.read(), fit, own, progress))
+    loader = _Loader(spec, fit, progress)
+    entry = loader.entry()
+    cache.ensure(entry, loader.write_labels)
+    cache.ensure(pixels_entry(entry), loader.write_pixels)  # they may have been evicted alone
     return open_dataset(entry)
 
 
-def _stats(source: Source) -> list[object]:
-    stats: list[object] = []
-    for file in source.files:
-        try:
-            stat = file.stat()
-            stats.append((str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-        except OSError:  # decoding will list it, with all the others
-            stats.append(str(file))
-    return stats
+class _Loader:
+    """Names and builds a data set's two entries. Names follow from content, never from paths."""
+
+    def __init__(self, spec: DataSpec, fit: Fit, progress: Progress) -> None:
+        self.source, self.fit, self.progress = open_source(spec), fit, progress
+        self.name = spec.name
+        # Only a user's own data is searched for near-duplicates: published data keeps its splits.
+        self.own = spec.name is None
+        self.place = spec.name or Path(spec.path or "").resolve()
+        self.content = content_key(self.source.files, self.place)
+
+    @functools.cached_property
+    def listing(self) -> Listing:
+        return self.source.read()
+
+    @functools.cached_property
+    def plan(self) -> _Plan:
+        return _plan(self.listing.images, self.fit)
+
+    def entry(self) -> str:
+        parts: list[object] = [self.fit.size, self.fit.channels, self.fit.white]
+        # Arrays keep their size, and the files that hold them hold their labels too.
+        if self.source.decodes:
+            parts += [self.fit.largest, _listing_key(self.listing)]
+        return f"datasets/{cache.key(_FORMAT, self.name, self.content, parts)}"
+
+    def write_labels(self, folder: Path) -> None:
+        plan, listing = self.plan, self.listing
+        form = plan.size, plan.channels, plan.white
+        entry = f"images/{cache.key(_FORMAT, self.name, self.content, form)}"
+        pixels = cache.ensure(entry, self.write_pixels)
+        with np.load(pixels / "summary.npz") as stored:
+            digests, checksums = stored["digests"], stored["checksums"]
+            brightest = int(stored["brightest"])
+        copies, look_alikes = _copies(pixels / "thumbnails.npy", listing) if self.own else (None, 0)
+        notes = [*listing.notes, *plan.notes, *_pixel_notes(brightest, look_alikes)]
+        listing = replace(listing, notes=notes)
+        write_index(folder, listing, plan.white, digests, checksums, copies, entry)
+        check_unchanged(self.source.files, self.place, self.content)
+
+    def write_pixels(self, folder: Path) -> None:
+        _make_room(folder, len(self.listing.ids), self.plan)
+        digests, checksums, brightest = _write_pixels(
+            folder, self.listing, self.plan, self.own, self.progress
+        )
+        np.savez(folder / "summary.npz", digests=digests, checksums=checksums, brightest=brightest)
+        check_unchanged(self.source.files, self.place, self.content)
 
 
-def _write(folder: Path, listing: Listing, fit: Fit, own: bool, progress: Progress) -> None:
-    """Only a user's `own` data is searched for near-duplicates: published data keeps its splits."""
-    plan = _plan(listing.images, fit)
-    _check_space(folder, len(listing.ids), plan)
-    digests, checksums, brightest = _write_pixels(folder, listing, plan, own, progress)
-    copies, look_alikes = _copies(folder / "thumbnails.npy", listing) if own else (None, 0)
-    notes = [*listing.notes, *plan.notes]
+def _listing_key(listing: Listing) -> str:
+    """Of everything but the images."""
+    arrays = [each for each in (listing.labels, listing.parts) if each is not None]
+    numbers = [(each.shape, each.dtype.str, digest(each.tobytes())) for each in arrays]
+    texts = listing.classes, listing.ids, listing.groups, listing.notes
+    return cache.key(numbers, [None if each is None else list(each) for each in texts])
+
+
+def _pixel_notes(brightest: int, look_alikes: int) -> Iterator[str]:
     if brightest < _DARK:
-        notes.append(f"no pixel is brighter than {brightest} of 255; scale the images up")
+        yield f"no pixel is brighter than {brightest} of 255; scale the images up"
     if look_alikes:
-        notes.append(
+        yield (
             f"{look_alikes:,} images look almost the same as the rest of their class, "
             "so copies among them are found only if their pixels are equal"
         )
-    write_index(folder, replace(listing, notes=notes), plan.white, digests, checksums, copies)
 
 
 def _plan(images: np.ndarray | Sequence[Path], fit: Fit) -> _Plan:
@@ -112,9 +151,11 @@ def _plan(images: np.ndarray | Sequence[Path], fit: Fit) -> _Plan:
     return _Plan(size, channels, white, [] if white == WHITE else [note])
 
 
-def _check_space(folder: Path, count: int, plan: _Plan) -> None:
-    (height, width), free = plan.size, shutil.disk_usage(folder).free
-    if (needed := count * (height * width * plan.channels + THUMBNAIL**2)) > free:
+def _make_room(folder: Path, count: int, plan: _Plan) -> None:
+    height, width = plan.size
+    needed = count * (height * width * plan.channels + THUMBNAIL**2)
+    cache.make_room(needed)
+    if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"{count:,} images of {height}×{width} need {needed / 1e9:.1f} GB, but "
             f"{cache.root()} has {free / 1e9:.1f} GB free. Lower data.size, or set SWEEP_CACHE."

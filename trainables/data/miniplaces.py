@@ -28,7 +28,7 @@ def miniplaces(root: Path) -> Source:
         ids=ids,
         parts=np.array(parts),
     )
-    return Source([*texts, *listing.images], lambda: listing, decodes=True)
+    return Source.of_files(listing)
 
 
 def _pairs(file: Path) -> list[tuple[str, int]]:

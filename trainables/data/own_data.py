@@ -14,7 +14,7 @@ from trainables.data.labels import in_name
 from trainables.data.manifest import Manifest, read_manifests, unlisted_notes
 from trainables.data.side_files import adding_to, side_files, with_side_files
 from trainables.data.source import Source, words
-from trainables.data.spec import READING_KEYS, DataSpec, as_list
+from trainables.data.spec import DataSpec, as_list
 from trainables.data.table import Table, to_listing
 from trainables.errors import InputError, examples
 
@@ -30,10 +30,7 @@ def own_images(path: Path, spec: DataSpec) -> Source:
         listing = to_listing(table, spec)
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}") from None
-    borrowed = spec.known_classes or spec.borrowed
-    options = path, spec.model_dump(include=set(READING_KEYS)), borrowed, listing.notes
-    files = [*table.label_files, *listing.images]
-    return Source(files, lambda: listing, decodes=True, options=options, layout=table.layout)
+    return Source.of_files(listing, table.layout)
 
 
 def _read_file(file: Path, spec: DataSpec) -> Table:

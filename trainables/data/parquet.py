@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainables import cache
+from trainables.cache.digests import check_unchanged, content_key
 from trainables.data.columns import find_column, plain
 from trainables.data.label_file import as_cell
 from trainables.data.spec import DataSpec
@@ -48,11 +49,11 @@ def extract_images(file: Path, column: str) -> Path:
         for row, content in enumerate(_contents(file, column), 1):
             if content is not None:
                 (folder / str(row)).write_bytes(content)
+        check_unchanged([file], file, stored)
 
-    stat = file.stat()
-    key = cache.key(file.resolve(), column, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    stored = content_key([file], file)
     try:
-        return cache.ensure(f"embedded/{key}", write)
+        return cache.ensure(f"embedded/{cache.key(stored, column)}", write)
     except pa.ArrowException as error:
         raise _unreadable(error) from None
 

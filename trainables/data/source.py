@@ -94,8 +94,11 @@ class Listing:
 
 @dataclass(frozen=True)
 class Source:
-    files: Sequence[Path]  # the decoded images stay cached until one of these changes
+    files: Sequence[Path]  # the listing's images, or the files that hold its arrays
     read: Callable[[], Listing]
     decodes: bool = False  # whether the listing holds files rather than arrays
-    options: object = None  # anything else that the listing depends on
     layout: Layout = field(default_factory=Layout)
+
+    @classmethod
+    def of_files(cls, listing: Listing, layout: Layout | None = None) -> "Source":
+        return cls(list(listing.images), lambda: listing, True, layout or Layout())

@@ -46,8 +46,7 @@ def _downloaded(root: Path, year: str, sets: tuple[str, ...]) -> Source:
 
 
 def _source(lists: Path, images: Path, ending: str) -> Source:
-    listing = read_lists(lists, images, ending)
-    return Source([*sorted(lists.glob("*.txt")), *listing.images], lambda: listing, decodes=True)
+    return Source.of_files(read_lists(lists, images, ending))
 
 
 def read_lists(lists: Path, images: Path, ending: str) -> Listing:

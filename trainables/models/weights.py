@@ -62,8 +62,9 @@ def _download(source: str, folder: Path) -> None:
                 weights = models.get_model(source, weights="DEFAULT", progress=False).state_dict()
     except Exception as error:  # hubs raise their own kinds, and hide a refusal in the cause
         cause = " ".join(str(error.__cause__ or error).split())[:300]
+        kept = cache.configured_root() / "weights"
         raise UnavailableError(
             f"the weights of {source} could not be downloaded ({cause}). Run this once on a "
-            f"machine with a network, and copy its cache ({cache.root() / 'weights'}) here."
+            f"machine with a network, and copy its cache ({kept}) here."
         ) from error
     save_file({name: each.contiguous().clone() for name, each in weights.items()}, folder / FILE)
