@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from sklearn import metrics as reference
@@ -39,6 +42,32 @@ def test_masked_labels_count_for_no_class_but_their_own():
         np.mean([reference.f1_score(y, p > 0.5) for y, p in pairs])
     )
     assert "top5" not in scores
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("multilabel", [False, True])
+@pytest.mark.parametrize("metric", ["precision", "recall", "f1", "balanced_accuracy"])
+def test_absent_and_never_predicted_classes_count_as_in_scikit_learn(metric, multilabel):
+    random, scorer = np.random.default_rng(0), getattr(reference, f"{metric}_score")
+    options = {} if metric == "balanced_accuracy" or multilabel else {"average": "macro"}
+    for _ in range(20):
+        labels = random.integers(-1, 2, (3, 6)) if multilabel else random.integers(0, 6, 5)
+        chances = random.random((len(labels), 6))
+        pairs = [(labels, chances.argmax(1))]
+        if multilabel:
+            columns = zip(labels.T, chances.T, strict=True)
+            pairs = [(y[y >= 0], p[y >= 0] > 0.5) for y, p in columns if (y >= 0).any()]
+        expected = np.mean([scorer(*pair, **options) for pair in pairs])
+        assert metrics.score(metric, labels, chances) == pytest.approx(expected)
+
+
+def test_scores_from_counts_and_the_baseline_load_neither_scikit_learn_nor_scipy():
+    code = (
+        "import sys, numpy, orchestrator.scores.baseline; from trainables import metrics; "
+        "metrics.score('f1', numpy.arange(2), numpy.eye(2)); "
+        "sys.exit(bool({'sklearn', 'scipy'} & {*sys.modules}))"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @pytest.mark.parametrize("multilabel", [False, True])

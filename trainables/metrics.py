@@ -2,9 +2,12 @@
 
 Labels are class numbers (N,), or for multi-label data (N, K) of 1, 0 and -1, where -1 leaves the
 image out for that class. A multi-label score is the mean of its per-class scores.
+
+Slots and `sweep show` import this, and scikit-learn takes over a second to load. So it is imported
+only for AUC, average precision and top-5.
 """
 
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
@@ -20,7 +23,69 @@ Metric = Literal[
     "loss",
 ]
 METRICS: tuple[Metric, ...] = get_args(Metric)
-_RANKING = ("auc", "average_precision")
+MEANS_OVER_IMAGES = ("accuracy", "top5", "loss")  # with one label an image
+FROM_PROBABILITIES = ("auc", "average_precision", "loss")  # others need only the predicted classes
+
+
+class Confusion(NamedTuple):
+    """Each class against the rest: true and false positives and negatives, in arrays of one shape.
+
+    The scores work element by element, so the jackknife can have one per left-out image.
+    """
+
+    tp: np.ndarray
+    fn: np.ndarray
+    fp: np.ndarray
+    tn: np.ndarray
+
+    @classmethod
+    def per_image(cls, truth: np.ndarray, predicted: np.ndarray) -> Self:
+        """(N, K) flags. An image whose truth is unknown has none of the four."""
+        positive, negative, rest = truth == 1, truth == 0, ~predicted
+        return cls(positive & predicted, positive & rest, negative & predicted, negative & rest)
+
+    def total(self) -> "Confusion":
+        """(K,) counts, from flags per image."""
+        return Confusion(*(flags.sum(0) for flags in self))
+
+    @property
+    def positives(self) -> np.ndarray:
+        return self.tp + self.fn
+
+    @property
+    def negatives(self) -> np.ndarray:
+        return self.fp + self.tn
+
+    @property
+    def precision(self) -> np.ndarray:
+        return ratio(self.tp, self.tp + self.fp, 0)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return ratio(self.tp, self.positives, 0)
+
+    @property
+    def f1(self) -> np.ndarray:
+        return ratio(2 * self.tp, 2 * self.tp + self.fn + self.fp, 0)
+
+    @property
+    def accuracy(self) -> np.ndarray:
+        return ratio(self.tp + self.tn, self.positives + self.negatives)
+
+    def class_scores(self, metric: str, multilabel: bool) -> np.ndarray:
+        """The terms of the metric's mean over classes; NaN for a class that it leaves out."""
+        if metric == "balanced_accuracy" and not multilabel:
+            return np.where(self.positives > 0, self.recall, np.nan)
+        if metric == "balanced_accuracy":
+            specificity = ratio(self.tn, self.negatives, 0)
+            terms = (self.positives > 0).astype(int) + (self.negatives > 0)
+            return ratio(self.recall + specificity, terms)
+        seen = self.positives + (self.negatives if multilabel else self.fp)
+        return np.where(seen > 0, getattr(self, metric), np.nan)
+
+
+def ratio(part: np.ndarray, whole: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
+    return np.divide(part, whole, out=np.full(np.shape(whole), float(otherwise)), where=whole > 0)
 
 
 def probabilities_of(logits: np.ndarray, multilabel: bool) -> np.ndarray:
@@ -69,6 +134,11 @@ def losses(chances: np.ndarray) -> np.ndarray:
     return -np.log(chances.clip(tiny, 1 - tiny).astype(np.float64))
 
 
+def binary_losses(truth: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    """Each image's loss in one class."""
+    return losses(np.where(truth == 1, probability, 1 - probability))
+
+
 def merit(metric: str, value: float) -> float:
     """The value on a scale where more is always better."""
     return -value if metric == "loss" else value
@@ -86,49 +156,44 @@ def score_all(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]
 
 
 def score(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
-    if labels.ndim == 2 or metric in _RANKING:
-        scores = per_class(metric, labels, probabilities)
-        defined = scores[~np.isnan(scores)]
-        return float(defined.mean()) if len(defined) else float("nan")
-    return _single_label(metric, labels, probabilities, "macro")
+    if labels.ndim == 1 and metric in MEANS_OVER_IMAGES:
+        return _mean_over_images(metric, labels, probabilities)
+    scores = per_class(metric, labels, probabilities)
+    defined = scores[~np.isnan(scores)]
+    return float(defined.mean()) if len(defined) else float("nan")
 
 
 def per_class(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Each class against the rest, decided at 0.5; NaN where the metric is undefined."""
-    labels = truth_of(labels, probabilities.shape[1])
-    return np.array(
-        [
-            _binary(metric, truth[truth >= 0].astype(int), chance[truth >= 0])
-            for truth, chance in zip(labels.T, probabilities.T, strict=True)
-        ]
-    )
+    """Each class against the rest; NaN where the metric is undefined."""
+    truth, multilabel = truth_of(labels, probabilities.shape[1]), labels.ndim == 2
+    if metric not in FROM_PROBABILITIES:
+        counts = Confusion.per_image(truth, claims_of(probabilities, multilabel)).total()
+        return counts.class_scores(metric, multilabel)
+    columns = zip(truth.T, probabilities.T, strict=True)
+    return np.array([_binary_score(metric, y[y >= 0].astype(int), p[y >= 0]) for y, p in columns])
 
 
-def _binary(metric: str, truth: np.ndarray, chance: np.ndarray) -> float:
-    if not len(truth) or (metric in _RANKING and truth.min() == truth.max()):
+def _binary_score(metric: str, truth: np.ndarray, probability: np.ndarray) -> float:
+    if not len(truth):
         return float("nan")
-    if metric in _RANKING:
-        from sklearn.metrics import average_precision_score, roc_auc_score
-
-        return float((roc_auc_score if metric == "auc" else average_precision_score)(truth, chance))
-    return _single_label(metric, truth, np.stack([1 - chance, chance], 1), "binary")
-
-
-def _single_label(metric: str, labels: np.ndarray, chances: np.ndarray, average: str) -> float:
-    predicted = chances.argmax(1)
-    # Every epoch needs these two, and importing scikit-learn would delay each slot by a second.
-    if metric == "accuracy":
-        return float(np.mean(predicted == labels))
     if metric == "loss":
-        return float(losses(chances[np.arange(len(labels)), labels]).mean())
+        return float(binary_losses(truth, probability).mean())
+    if truth.min() == truth.max():
+        return float("nan")
 
-    from sklearn import metrics
+    from sklearn.metrics import average_precision_score, roc_auc_score
 
-    if metric == "top5":
-        classes = np.arange(chances.shape[1])
-        return float(metrics.top_k_accuracy_score(labels, chances, k=5, labels=classes))
-    if metric == "balanced_accuracy":
-        present = np.unique(labels)
-        return float(metrics.recall_score(labels, predicted, labels=present, average="macro"))
-    scorer = getattr(metrics, f"{metric}_score")
-    return float(scorer(labels, predicted, average=average, zero_division=0))
+    scorer = roc_auc_score if metric == "auc" else average_precision_score
+    return float(scorer(truth, probability))
+
+
+def _mean_over_images(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> float:
+    if metric == "accuracy":
+        return float(np.mean(probabilities.argmax(1) == labels))
+    if metric == "loss":
+        return float(losses(probabilities[np.arange(len(labels)), labels]).mean())
+
+    from sklearn.metrics import top_k_accuracy_score
+
+    classes = np.arange(probabilities.shape[1])
+    return float(top_k_accuracy_score(labels, probabilities, k=5, labels=classes))

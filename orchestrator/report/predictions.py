@@ -1,4 +1,7 @@
-"""A model's answers on some images, and what is counted from them."""
+"""A model's predictions on some images, and what is counted from them.
+
+scikit-learn is imported where it is used, so that processes that only draw figures do not load it.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,50 +13,22 @@ from orchestrator.report.stats import threshold
 from orchestrator.report.stats.groups import count_groups
 from orchestrator.scores.sample_size import Sample
 from trainables import metrics
+from trainables.metrics import Confusion
 
 _CALIBRATION_BINS = 10
 
 
-class Counts(NamedTuple):
-    """Of each class against the rest."""
-
-    found: np.ndarray
-    missed: np.ndarray
-    false_alarms: np.ndarray
-    rejected: np.ndarray
-
-    @property
-    def present(self) -> np.ndarray:
-        return self.found + self.missed
-
-    @property
-    def precision(self) -> np.ndarray:
-        return ratio(self.found, self.found + self.false_alarms, 0)
-
-    @property
-    def recall(self) -> np.ndarray:
-        return ratio(self.found, self.present, 0)
-
-    @property
-    def f1(self) -> np.ndarray:
-        return ratio(2 * self.found, self.present + self.found + self.false_alarms, 0)
-
-    @property
-    def accuracy(self) -> np.ndarray:
-        return ratio(self.found + self.rejected, self.present + self.false_alarms + self.rejected)
-
-
 class Reliability(NamedTuple):
-    """Of each bin of stated probability that holds any answers."""
+    """A calibration curve: one value for each bin of predicted probability that is not empty."""
 
-    stated: np.ndarray
+    predicted: np.ndarray
     observed: np.ndarray
     counts: np.ndarray
 
     @property
     def error(self) -> float:
         """The expected calibration error."""
-        return float(np.average(np.abs(self.stated - self.observed), weights=self.counts))
+        return float(np.average(np.abs(self.predicted - self.observed), weights=self.counts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,20 +68,19 @@ class Predictions:
         return metrics.mistaken(self.labels, self.probabilities)
 
     @cached_property
-    def outcomes(self) -> Counts:
-        """(N, K) each: which images are counted where."""
-        present, absent, claimed = self.truth == 1, self.truth == 0, self.claimed
-        return Counts(present & claimed, present & ~claimed, absent & claimed, absent & ~claimed)
+    def outcomes(self) -> Confusion:
+        """(N, K) flags: whether an image is a true or false positive or negative of a class."""
+        return Confusion.per_image(self.truth, self.claimed)
 
     @cached_property
-    def counts(self) -> Counts:
-        return Counts(*(outcome.sum(0) for outcome in self.outcomes))
+    def counts(self) -> Confusion:
+        return self.outcomes.total()
 
     @property
     def class_accuracy(self) -> np.ndarray:
         """The right share of a class's images; with several labels, of its yes-or-no answers."""
-        counts = self.counts
-        return counts.accuracy if self.multilabel else ratio(counts.found, counts.present)
+        metric = "accuracy" if self.multilabel else "balanced_accuracy"
+        return self.counts.class_scores(metric, self.multilabel)
 
     @cached_property
     def class_auc(self) -> np.ndarray:
@@ -125,25 +99,33 @@ class Predictions:
 
     @cached_property
     def confusions(self) -> np.ndarray:
-        """(K, K): images in which the row's class was missed and the column's wrongly claimed."""
-        missed, false_alarms = self.outcomes.missed, self.outcomes.false_alarms
-        return (missed.T.astype(np.float32) @ false_alarms.astype(np.float32)).astype(int)
+        """(K, K): images that are false negatives of the row and false positives of the column."""
+        fn, fp = self.outcomes.fn, self.outcomes.fp
+        return (fn.T.astype(np.float32) @ fp.astype(np.float32)).astype(int)
 
     @property
     def confusion_matrix(self) -> np.ndarray:
-        return self.confusions + np.diag(self.counts.found)
+        """For one label an image."""
+        from sklearn.metrics import confusion_matrix
+
+        classes = np.arange(self.probabilities.shape[1])
+        return confusion_matrix(self.labels, self.probabilities.argmax(1), labels=classes)
 
     @cached_property
     def reliability(self) -> Reliability:
         """Of the top class; with several labels, of every class's probability."""
-        stated, happened = self.confidence, ~self.wrong
+        from sklearn.calibration import calibration_curve
+
+        probabilities, events = self.confidence, ~self.wrong
         if self.multilabel:
             known = self.truth >= 0
-            stated, happened = self.probabilities[known], self.truth[known] == 1
-        bins = np.searchsorted(np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1], stated)
-        counts = np.bincount(bins)
-        means = (ratio(np.bincount(bins, each), counts)[counts > 0] for each in (stated, happened))
-        return Reliability(next(means), next(means), counts[counts > 0])
+            probabilities, events = self.probabilities[known], self.truth[known] == 1
+        observed, predicted = calibration_curve(
+            events, probabilities.clip(0, 1), n_bins=_CALIBRATION_BINS
+        )
+        # scikit-learn does not return the bins' sizes.
+        bins = np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1].searchsorted(probabilities)
+        return Reliability(predicted, observed, np.unique(bins, return_counts=True)[1])
 
     def at_threshold(self, value: float) -> tuple[float, float]:
         return threshold.coverage_and_leakage(self.labels, self.probabilities, value)
@@ -155,7 +137,3 @@ class Predictions:
         """`kept` marks the images to keep."""
         arrays = (self.rows, self.labels, self.probabilities, self.groups)
         return Predictions(*(array[kept] for array in arrays))
-
-
-def ratio(part: np.ndarray, whole: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
-    return np.divide(part, whole, out=np.full(np.shape(whole), float(otherwise)), where=whole > 0)

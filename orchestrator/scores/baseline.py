@@ -18,6 +18,7 @@ from trainables.evidence import Evidence
 
 _RISK = 0.05  # that a model which ignores the images is said to beat the baseline
 _TINY = 1e-9
+_BEST_WITH_ALL_YES = ("precision", "recall", "f1")  # for multi-label data
 
 
 def baseline_of(summary: Summary, evidence: Mapping[str, np.ndarray]) -> Baseline:
@@ -98,13 +99,13 @@ def _shares(marked: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def _answer(sample: Sample, prior: np.ndarray, classes: list[str]) -> str:
-    if sample.metric in ("loss", "auc", "average_precision"):
+    if sample.metric in metrics.FROM_PROBABILITIES:
         return "always answering with the classes' shares of the training images"
     if sample.metric == "top5":
         return "always answering the five commonest classes"
     if not sample.multilabel:
         return f"always answering the commonest class, '{classes[prior.argmax()]}'"
-    if sample.metric in ("precision", "recall", "f1"):
+    if sample.metric in _BEST_WITH_ALL_YES:
         return "always answering yes to every class"
     return "always giving each class its commonest answer"
 
@@ -116,35 +117,29 @@ def constant_score(sample: Sample, prior: np.ndarray) -> float:
         return 0.5
     if sample.metric == "average_precision":
         return _mean(shares[(shares > 0) & (shares < 1)])
-    if sample.multilabel:
-        known = (sample.truth >= 0).any(0)
-        return _mean(_yes_or_no_scores(sample.metric, shares, prior)[known])
-    return _one_class_score(sample.metric, shares, prior)
+    if sample.metric == "loss":
+        return _constant_loss(sample, shares, prior)
+    predicted = _constant_prediction(sample, prior)
+    if not sample.by_class:  # accuracy or top-5
+        return float(shares[predicted].sum())
+    counts = metrics.Confusion.per_image(sample.truth, predicted).total()
+    scores = counts.class_scores(sample.metric, sample.multilabel)
+    return _mean(scores[~np.isnan(scores)])
 
 
-def _yes_or_no_scores(metric: str, shares: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    if metric == "loss":
-        return shares * metrics.losses(prior) + (1 - shares) * metrics.losses(1 - prior)
-    right = np.where(prior > 0.5, shares, 1 - shares)
-    if metric == "balanced_accuracy":
-        return np.where((shares > 0) & (shares < 1), 0.5, right)
-    return right if metric == "accuracy" else _always_claimed(metric, shares)
-
-
-def _one_class_score(metric: str, shares: np.ndarray, prior: np.ndarray) -> float:
-    if metric == "loss":
+def _constant_loss(sample: Sample, shares: np.ndarray, prior: np.ndarray) -> float:
+    if not sample.multilabel:
         return float(shares @ metrics.losses(prior))
-    commonest = np.argsort(-prior, kind="stable")
-    if metric in ("accuracy", "top5"):
-        return float(shares[commonest[: 5 if metric == "top5" else 1]].sum())
-    # The other classes score 0 in the mean. So does the commonest, if none of its images is here.
-    return float(_always_claimed(metric, shares)[commonest[0]] / np.count_nonzero(shares))
+    losses = shares * metrics.losses(prior) + (1 - shares) * metrics.losses(1 - prior)
+    return _mean(losses[(sample.truth >= 0).any(0)])
 
 
-def _always_claimed(metric: str, shares: np.ndarray) -> np.ndarray:
-    """Each class's precision, F1 or else recall, if it is claimed for every image."""
-    scores = {"precision": shares, "f1": 2 * shares / (1 + shares)}
-    return scores.get(metric, (shares > 0).astype(float))
+def _constant_prediction(sample: Sample, prior: np.ndarray) -> np.ndarray:
+    """(K,): the classes that the baseline predicts for every image."""
+    if sample.multilabel:
+        return np.ones(len(prior), bool) if sample.metric in _BEST_WITH_ALL_YES else prior > 0.5
+    commonest = np.argsort(-prior, kind="stable")[: 5 if sample.metric == "top5" else 1]
+    return np.isin(np.arange(len(prior)), commonest)
 
 
 def _guess_score(sample: Sample) -> float:

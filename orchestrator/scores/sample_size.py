@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MEANS_OVER_IMAGES = ("accuracy", "top5", "loss")
+from trainables.metrics import MEANS_OVER_IMAGES
 
 
 def least_worth(groups: np.ndarray) -> float:

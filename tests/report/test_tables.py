@@ -133,7 +133,7 @@ def test_calibration():
     labels, chances = made().tested
     observed, stated = calibration_curve(chances.argmax(1) == labels, chances.max(1), n_bins=10)
     bins = predictions_of(labels, chances).reliability
-    assert (bins.observed, bins.stated) == (approx(observed), approx(stated))
+    assert (bins.observed, bins.predicted) == (approx(observed), approx(stated))
     assert bins.error == approx(np.abs(observed - stated) @ bins.counts / 300)
 
 

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from orchestrator.report.figures import canvas
-from orchestrator.report.predictions import Counts, Predictions, ratio
+from orchestrator.report.predictions import Predictions
+from trainables.metrics import Confusion, ratio
 
 MOST_NAMED = 120  # classes; more are shown by number
 _MOST_COUNTED = 20  # classes up to which each cell shows its count
@@ -57,17 +58,17 @@ def _count_cells(axes: Axes, matrix: np.ndarray, shares: np.ndarray) -> None:
         axes.text(column, row, text, ha="center", va="center", color=colour, size=size)
 
 
-def outcomes(counts: Counts, classes: Sequence[str]) -> Figure:
+def outcomes(counts: Confusion, classes: Sequence[str]) -> Figure:
     """For multi-label data, where each class is a question of its own."""
-    shown = np.sort(np.argsort(-counts.present, kind="stable")[:MOST_NAMED])
+    shown = np.sort(np.argsort(-counts.positives, kind="stable")[:MOST_NAMED])
     names = [canvas.label(classes[at]) for at in shown]
     size = (3.6, max(1.0, len(names) * (0.24 if len(names) <= _MOST_COUNTED else 0.13)))
     figure, axes = canvas.panel(size)
     start = np.zeros(len(names))
     for name, values, colour in (
-        ("found", counts.found, canvas.BLUE),
-        ("missed", counts.missed, canvas.ORANGE),
-        ("wrongly claimed", counts.false_alarms, canvas.RED),
+        ("found", counts.tp, canvas.BLUE),
+        ("missed", counts.fn, canvas.ORANGE),
+        ("wrongly claimed", counts.fp, canvas.RED),
     ):
         axes.barh(range(len(names)), values[shown], 0.7, start, color=colour, label=name)
         start = start + values[shown]

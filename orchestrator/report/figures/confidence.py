@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from orchestrator.report.figures import canvas
 from orchestrator.report.predictions import Predictions, Reliability
 from orchestrator.report.stats.inference import share_interval
+from orchestrator.report.stats.threshold import coverage_curve
 
 _POINTS = 400
 
@@ -17,8 +18,8 @@ def calibration(bins: Reliability, multilabel: bool, bars: bool) -> Figure:
     if bars:
         hits = np.rint(bins.observed * bins.counts).astype(int)
         low, high = np.array([*map(share_interval, hits.tolist(), bins.counts.tolist())]).T
-        axes.vlines(bins.stated, low, high, color=canvas.BLUE, linewidth=1, alpha=0.5)
-    axes.plot(bins.stated, bins.observed, "o-", color=canvas.BLUE, markersize=4)
+        axes.vlines(bins.predicted, low, high, color=canvas.BLUE, linewidth=1, alpha=0.5)
+    axes.plot(bins.predicted, bins.observed, "o-", color=canvas.BLUE, markersize=4)
     axes.set_xlabel("Probability of a class" if multilabel else "Confidence")
     axes.set_ylabel("Share that has it" if multilabel else "Share that is right")
     for axis in (axes.xaxis, axes.yaxis):
@@ -27,12 +28,9 @@ def calibration(bins: Reliability, multilabel: bool, bars: bool) -> Figure:
 
 
 def coverage(predictions: Predictions, chosen: float | None, limit: float | None) -> Figure:
-    order = np.argsort(predictions.confidence)
-    confidence, wrong = predictions.confidence[order], predictions.wrong[order]
+    confidence = predictions.confidence
     thresholds = np.unique(np.quantile(confidence, np.linspace(0, 1, _POINTS), method="lower"))
-    first = confidence.searchsorted(thresholds)
-    decided = len(order) - first
-    covered, leakage = decided / len(order), wrong[::-1].cumsum()[decided - 1] / decided
+    covered, leakage = coverage_curve(confidence, predictions.wrong, thresholds)
 
     figure, (shares, trade) = canvas.panels(2, (2.6, 2.2))
     shares.step(thresholds, covered, color=canvas.BLUE, label="coverage")

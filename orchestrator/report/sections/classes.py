@@ -26,7 +26,7 @@ def section(winner: Winner, results: Results) -> Section:
 def _extremes(winner: Winner) -> Iterator[Text]:
     counts, classes = winner.held_out.counts, winner.summary.classes
     f1 = counts.f1
-    order = [at for at in np.argsort(-f1, kind="stable") if counts.present[at]]
+    order = [at for at in np.argsort(-f1, kind="stable") if counts.positives[at]]
     if len(set(f1[order])) < 2:
         return
     shown = min(_EXTREMES, len(order) // 2)
@@ -40,7 +40,7 @@ def _extremes(winner: Winner) -> Iterator[Text]:
 def _per_class(winner: Winner) -> Table:
     held_out, side = winner.held_out, winner.held_out_name.capitalize()
     counts = held_out.counts
-    seen = counts.present + counts.false_alarms > 0
+    seen = counts.positives + counts.fp > 0
     shares = {
         "Train accuracy": winner.train.class_accuracy,
         f"{side} accuracy": held_out.class_accuracy,
@@ -51,7 +51,7 @@ def _per_class(winner: Winner) -> Table:
     records: list[dict[str, Entry]] = [
         {
             "Class": name,
-            f"{side} images": cells.count(counts.present[at]),
+            f"{side} images": cells.count(counts.positives[at]),
             **{title: cells.share(values[at]) for title, values in shares.items()},
             "AUC": cells.score("auc", held_out.class_auc[at]),
         }
@@ -77,7 +77,7 @@ def _confused_pairs(winner: Winner) -> Iterator[Table]:
             "Taken for": classes[claimed],
             "Images": cells.count(matrix[true, claimed]),
             "Share of the true class": cells.share(
-                matrix[true, claimed] / held_out.counts.present[true]
+                matrix[true, claimed] / held_out.counts.positives[true]
             ),
         }
         for true, claimed in zip(*places, strict=True)

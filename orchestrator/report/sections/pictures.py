@@ -73,9 +73,9 @@ def _tile(
 
     chances = answers.probabilities[at]
     claimed = sorted(np.flatnonzero(answers.claimed[at]), key=lambda each: -chances[each])
-    missed = np.flatnonzero(answers.outcomes.missed[at])
+    missed = np.flatnonzero(answers.outcomes.fn[at])
     if answers.multilabel:
-        false = answers.outcomes.false_alarms[at]
+        false = answers.outcomes.fp[at]
         lines = [
             f"{'× ' if false[each] else ''}{name(each)} ({chances[each]:.0%})" for each in claimed
         ]

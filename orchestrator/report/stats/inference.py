@@ -18,11 +18,10 @@ from orchestrator.report.stats.groups import (
     standard_error,
 )
 from orchestrator.report.stats.jackknife import class_scores, leave_one_out
-from orchestrator.scores.sample_size import MEANS_OVER_IMAGES, Sample
-from trainables.metrics import losses
+from orchestrator.scores.sample_size import Sample
+from trainables.metrics import FROM_PROBABILITIES, MEANS_OVER_IMAGES, losses
 
 ALPHA = 0.05
-_FROM_PROBABILITIES = ("auc", "average_precision", "loss")
 _NO_SPREAD = 1e-12
 
 
@@ -149,7 +148,7 @@ def paired_p(one: Estimate, other: Estimate) -> float:
     shared = min(one.predictions, other.predictions, key=lambda each: count_groups(each.groups))
     error, freedom = _noise(one.metric, one.left_out - other.left_out, shared)
     p = _two_sided(one.value - other.value, np.maximum(error, _least_error(one, other)), freedom)
-    if one.metric in _FROM_PROBABILITIES:
+    if one.metric in FROM_PROBABILITIES:
         return p
     # The t distribution is too bold when few answers differ: no exact test could go below this.
     return max(p, min(2.0 ** (1 - count_groups(shared.groups[differing])), 1.0))

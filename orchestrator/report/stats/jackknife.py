@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from orchestrator.report.predictions import Counts, Predictions, ratio
-from trainables.metrics import losses
+from orchestrator.report.predictions import Predictions
+from trainables.metrics import Confusion, binary_losses, losses, ratio
 
 
 def leave_one_out(metric: str, predictions: Predictions) -> np.ndarray:
@@ -43,22 +43,11 @@ def _by_class(metric: str, predictions: Predictions) -> Iterator[np.ndarray]:
         elif metric == "average_precision":
             yield _average_precision(truth, chance)
         elif metric == "loss":
-            yield _mean_without(losses(np.where(truth == 1, chance, 1 - chance)), truth >= 0)
+            yield _mean_without(binary_losses(truth, chance), truth >= 0)
         else:
             outcomes = (outcome[:, number] for outcome in predictions.outcomes)
-            counts = Counts(*(outcome.sum() - outcome for outcome in outcomes))
-            yield _counted(metric, counts, predictions.multilabel)
-
-
-def _counted(metric: str, counts: Counts, multilabel: bool) -> np.ndarray:
-    absent = counts.false_alarms + counts.rejected
-    if metric == "balanced_accuracy" and not multilabel:
-        return ratio(counts.found, counts.present)
-    if metric == "balanced_accuracy":
-        sides = (counts.present > 0).astype(int) + (absent > 0)
-        return ratio(counts.recall + ratio(counts.rejected, absent, 0), sides)
-    seen = counts.present + (absent if multilabel else counts.false_alarms)
-    return np.where(seen > 0, getattr(counts, metric), np.nan)
+            counts = Confusion(*(outcome.sum() - outcome for outcome in outcomes))
+            yield counts.class_scores(metric, predictions.multilabel)
 
 
 def _auc(truth: np.ndarray, chance: np.ndarray) -> np.ndarray:

@@ -5,11 +5,12 @@ images that are decided, and leakage the wrong share of those.
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import betainc
 
 from orchestrator.scores.sample_size import least_worth
 from trainables.errors import InputError
-from trainables.metrics import confidence_of, mistaken
+from trainables.metrics import confidence_of, mistaken, ratio
 
 RISK = 0.05  # that the chosen threshold's true leakage is above the limit
 _COVERAGES = np.linspace(1, 0.05, 20)
@@ -19,10 +20,19 @@ def coverage_and_leakage(
     labels: np.ndarray, probabilities: np.ndarray, threshold: float
 ) -> tuple[float, float]:
     """Where no image is decided, none leaks: both are 0."""
-    decided = confidence_of(probabilities, labels.ndim == 2) >= threshold
-    if not decided.any():
-        return 0.0, 0.0
-    return float(decided.mean()), float(mistaken(labels, probabilities)[decided].mean())
+    confidence = confidence_of(probabilities, labels.ndim == 2)
+    coverage, leakage = coverage_curve(confidence, mistaken(labels, probabilities), [threshold])
+    return float(coverage[0]), float(leakage[0])
+
+
+def coverage_curve(
+    confidence: np.ndarray, wrong: np.ndarray, thresholds: ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
+    """Coverage and leakage at each threshold."""
+    order = np.argsort(-confidence)
+    decided = (-confidence[order]).searchsorted(-np.asarray(thresholds), "right")
+    leaked = np.r_[0, wrong[order].cumsum()][decided]
+    return decided / max(len(order), 1), ratio(leaked, decided, 0)
 
 
 def choose_threshold(
