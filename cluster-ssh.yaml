@@ -5,7 +5,6 @@
 #   ray up cluster-ssh.yaml --disable-usage-stats
 
 cluster_name: sweep-ssh
-auth_mode: token
 
 provider:
   type: local
@@ -25,8 +24,8 @@ file_mounts:
   ~/sweep-source/trainables: trainables
   ~/sweep-source/search_spaces: search_spaces
 rsync_exclude: ["**/__pycache__"]
-# The head's package versions, for the workers. The path is relative to each node's home.
-cluster_synced_files: [sweep-source/versions.txt]
+# The head's package versions and token, for the workers. The paths are relative to each node's home.
+cluster_synced_files: [sweep-source/versions.txt, .ray/auth_token]
 
 setup_commands:
   - test -x ~/sweep-venv/bin/pip || python3 -m venv ~/sweep-venv
@@ -40,15 +39,17 @@ worker_setup_commands:
 
 # `ray stop` ends every Ray process of this login on the machine, a local `sweep run` included.
 head_start_ray_commands:
+  # From Ray 2.61, `ray up` has brought your token. Otherwise the head makes one.
+  - umask 077 && ~/sweep-venv/bin/ray get-auth-token --generate > /dev/null
   - ~/sweep-venv/bin/ray stop
   # Ray's newer autoscaler never starts the workers of a `local` provider.
   - >-
     cd ~ && . ~/sweep-venv/bin/activate && RAY_enable_autoscaler_v2=0
-    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    RAY_AUTH_MODE=token ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ~/sweep-venv/bin/ray stop
   # By default, Ray refuses a worker with Python 3.11.2 when the head has 3.11.7.
   - >-
     . ~/sweep-venv/bin/activate && RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
-    ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+    RAY_AUTH_MODE=token ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

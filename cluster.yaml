@@ -6,7 +6,6 @@
 #   ray up cluster.yaml --disable-usage-stats
 
 cluster_name: sweep
-auth_mode: token
 max_workers: 8
 upscaling_speed: 8
 idle_timeout_minutes: 5
@@ -52,8 +51,8 @@ file_mounts:
   ~/sweep-source/trainables: trainables
   ~/sweep-source/search_spaces: search_spaces
 rsync_exclude: ["**/__pycache__"]
-# The head's package versions, for the workers. The path is relative to each node's home.
-cluster_synced_files: [sweep-source/versions.txt]
+# The head's package versions and token, for the workers. The paths are relative to each node's home.
+cluster_synced_files: [sweep-source/versions.txt, .ray/auth_token]
 
 setup_commands:
   # A new instance may still be updating itself, with apt's locks held.
@@ -73,14 +72,16 @@ worker_setup_commands:
 
 # The dashboard stays on the head's loopback; `ray dashboard cluster.yaml` tunnels to it.
 head_start_ray_commands:
+  # From Ray 2.61, `ray up` has brought your token. Otherwise the head makes one.
+  - umask 077 && ~/sweep-venv/bin/ray get-auth-token --generate > /dev/null
   - *pin_image  # again, because `ray up --restart-only` skips the setup
   - ~/sweep-venv/bin/ray stop
   - >-
     ulimit -n 65536; cd ~ && . ~/sweep-venv/bin/activate &&
-    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    RAY_AUTH_MODE=token ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/sweep-autoscaler.yaml
 worker_start_ray_commands:
   - ~/sweep-venv/bin/ray stop
   - >-
     ulimit -n 65536; . ~/sweep-venv/bin/activate &&
-    ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+    RAY_AUTH_MODE=token ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from orchestrator.collector import collect_rarely
+from orchestrator.platforms import refuse_windows
 from trainables.errors import SweepError
 
 _COMMANDS = Path(__file__).with_name("commands")
@@ -43,6 +44,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
+            refuse_windows()  # before the command is imported
             return super().invoke(ctx)
         except SweepError as error:
             click.echo(f"Error: {error}", err=True)

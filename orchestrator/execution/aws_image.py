@@ -10,8 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
-from ray.autoscaler.tags import NODE_KIND_HEAD, TAG_RAY_NODE_KIND
+import boto3
 
 
 def pin_image(config: dict[str, Any], image_id: str) -> None:
@@ -24,11 +23,17 @@ def pin_image(config: dict[str, Any], image_id: str) -> None:
 
 
 def _image_of_head(config: dict[str, Any]) -> str:
-    provider = AWSNodeProvider(config["provider"], config["cluster_name"])
-    heads = provider.non_terminated_nodes({TAG_RAY_NODE_KIND: NODE_KIND_HEAD})
+    provider, name = config["provider"], config["cluster_name"]
+    ec2 = boto3.resource("ec2", provider["region"], **provider.get("aws_credentials", {}))
+    filters = [
+        {"Name": "instance-state-name", "Values": ["pending", "running"]},
+        {"Name": "tag:ray-cluster-name", "Values": [name]},
+        {"Name": "tag:ray-node-type", "Values": ["head"]},
+    ]
+    heads = list(ec2.instances.filter(Filters=filters))
     if len(heads) != 1:
-        sys.exit(f"The cluster '{config['cluster_name']}' needs one head, but EC2 lists {heads}.")
-    return provider.ec2.Instance(heads[0]).image_id
+        sys.exit(f"The cluster '{name}' needs one head, but EC2 lists {[h.id for h in heads]}.")
+    return heads[0].image_id
 
 
 def main(source: Path, target: Path) -> None:

@@ -3,10 +3,8 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import psutil
 from ruamel.yaml import YAML
 
 from orchestrator.execution.slots import Layout, Node, Resources, lay_out
@@ -41,7 +39,9 @@ def node_of(resources: Mapping[str, float]) -> Node:
     return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)
 
 
-def survey(live: list[Node], config: Mapping[str, Any] | None, request: Resources) -> Capacity:
+def find_capacity(
+    live: list[Node], config: Mapping[str, Any] | None, request: Resources
+) -> Capacity:
     """`config` is the autoscaler's: empty if there is none, and None if it cannot be read."""
     if config is None:  # as under KubeRay, so take the user's word for what can be had
         wanted = [_UNSEEN_GPU_NODE] * (request.gpus or 0) or [Node(1)] * (request.slots or 1)
@@ -55,22 +55,16 @@ def survey(live: list[Node], config: Mapping[str, Any] | None, request: Resource
 
 
 def autoscaler_config(gcs_address: str) -> dict[str, Any] | None:
-    """Call it on the head. Ray does not publish the file, but its monitor's command names it."""
-    for process in psutil.process_iter(["cmdline"]):
-        words = process.info["cmdline"] or []
-        monitor = any("autoscaler" in word and word.endswith("monitor.py") for word in words)
-        options = dict(word.partition("=")[::2] for word in words)
-        if monitor and options.get("--gcs-address") == gcs_address:
-            return _read(process, options.get("--autoscaling-config"))
-    # KubeRay's autoscaler runs in another container. Elsewhere, no monitor means no autoscaler.
-    return None if "RAY_USAGE_STATS_KUBERAY_IN_USE" in os.environ else {}
+    """Call it on the head. Only what `find_capacity` needs: the rest may hold credentials."""
+    from orchestrator.execution.ray_internals import autoscaler_file
 
-
-def _read(monitor: psutil.Process, name: str | None) -> dict[str, Any]:
-    """Only the keys that `survey` needs: the others may hold a cloud's credentials."""
-    if name is None:
+    try:
+        file = autoscaler_file(gcs_address)
+    except LookupError:  # KubeRay's autoscaler runs in another container; elsewhere there is none
+        return None if "RAY_USAGE_STATS_KUBERAY_IN_USE" in os.environ else {}
+    if file is None:
         return {}
-    config = YAML(typ="safe").load(Path(monitor.cwd(), Path(name).expanduser()))
+    config = YAML(typ="safe").load(file)
     types = {
         label: {key: each[key] for key in ("resources", "max_workers") if key in each}
         for label, each in config["available_node_types"].items()

@@ -1,6 +1,5 @@
 """Joining a Ray cluster that others may be using too."""
 
-import logging
 import os
 import socket
 import tempfile
@@ -10,19 +9,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
-from ray._private.services import canonicalize_bootstrap_address
 from ray.actor import ActorHandle
 from ray.exceptions import AuthenticationError, RayError
 
+from orchestrator.execution import ray_internals
+from orchestrator.execution.authentication import TOKEN_ADVICE
 from orchestrator.execution.cache_server import open_cache_server
-from orchestrator.execution.capacity import Capacity, autoscaler_config, node_of, survey
-from orchestrator.execution.cluster import TOKEN_ADVICE, WORKER_ENVIRONMENT, Cluster
+from orchestrator.execution.capacity import Capacity, autoscaler_config, find_capacity, node_of
+from orchestrator.execution.cluster import WORKER_ENVIRONMENT, Cluster
 from orchestrator.execution.launch_failures import launch_failures
 from orchestrator.execution.slots import Node, Resources
+from orchestrator.execution.startup import init_ray
 from trainables.errors import InputError, SweepError
 
 _REFRESH_SECONDS = 1.0
@@ -30,14 +30,14 @@ _CONNECT_SECONDS = 5.0
 _IDLE_SECONDS = 60
 
 
-class _Roll:
-    """The live nodes by id. Tune asks at every step, so Ray is asked only now and then."""
+class _LiveNodes:
+    """The nodes that are up. Tune asks at every step, so Ray's answer is kept for a second."""
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.expires = 0.0
 
-    def __call__(self) -> dict[str, Node]:
+    def by_id(self) -> dict[str, Node]:
         if time.monotonic() >= self.expires:
             alive = [each for each in ray.nodes() if each["Alive"]]
             self.nodes = {each["NodeID"]: node_of(each["Resources"]) for each in alive}
@@ -47,7 +47,7 @@ class _Roll:
 
 @dataclass(frozen=True)
 class JoinedCluster(Cluster):
-    roll: _Roll
+    live_nodes: _LiveNodes
     capacity: Capacity
     request: Resources
     demand: int
@@ -55,13 +55,13 @@ class JoinedCluster(Cluster):
     measured: bool = False  # whether the layout follows a self-check of its GPUs
 
     def nodes(self) -> list[Node]:
-        return list(self.roll().values())
+        return list(self.live_nodes.by_id().values())
 
     def is_up(self, device: str) -> bool:
-        return device.partition(":")[0] in self.roll()
+        return device.partition(":")[0] in self.live_nodes.by_id()
 
     def for_gpus_that_run(self, trials: int) -> Cluster:
-        if self.measured:  # by the first GPU that came, as all slots have one shape
+        if self.measured:  # all slots have one shape, so the first GPU's self-check decides
             return self
         layout = self.capacity.lay_out(self.request, self.demand, trials)
         return replace(self, layout=layout, measured=True)
@@ -75,7 +75,7 @@ class JoinedCluster(Cluster):
         return max(super().target(), self.layout.count(self.capacity.possible) if named else 1)
 
     def neighbours(self, device: str, slots: int) -> int:
-        node = self.roll().get(device.partition(":")[0])
+        node = self.live_nodes.by_id().get(device.partition(":")[0])
         return super().neighbours(device, min(slots, self.layout.on(node)) if node else slots)
 
     def threads(self, last: bool) -> int:
@@ -98,15 +98,18 @@ def join_cluster(request: Resources, demand: int) -> Iterator[Cluster]:
     """All that a run holds belongs to its Ray job, so Ray frees it however the driver ends."""
     assert request.address is not None
     with ExitStack() as stack:
+        stack.enter_context(ray_internals.settings_reread())
         stack.callback(ray.shutdown)
         _connect(request.address)
-        roll, context = _Roll(), ray.get_runtime_context()
-        capacity = survey(list(roll().values()), _ask_the_head(), request)
+        live, context = _LiveNodes(), ray.get_runtime_context()
+        capacity = find_capacity(
+            list(live.by_id().values()), _autoscaler_config_from_head(), request
+        )
         layout = capacity.lay_out(request, demand)
         storage = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sweep-")))
-        machine = roll()[context.get_node_id()]
+        machine = live.by_id()[context.get_node_id()]
         yield JoinedCluster(
-            layout, machine, storage, roll, capacity, request, demand, open_cache_server()
+            layout, machine, storage, live, capacity, request, demand, open_cache_server()
         )
 
 
@@ -115,7 +118,7 @@ def _autoscaler_config() -> dict[str, Any] | None:
     return autoscaler_config(ray.get_runtime_context().gcs_address)
 
 
-def _ask_the_head() -> dict[str, Any] | None:
+def _autoscaler_config_from_head() -> dict[str, Any] | None:
     try:
         return ray.get(_autoscaler_config.remote())
     except RayError as error:
@@ -127,13 +130,7 @@ def _ask_the_head() -> dict[str, Any] | None:
 def _connect(address: str) -> None:
     graphs = {key: os.environ[key] for key in ["SWEEP_CUDA_GRAPHS"] if key in os.environ}
     try:
-        with mock.patch("ray._private.utils.set_sigterm_handler"):
-            ray.init(
-                address=_reachable(address),
-                runtime_env={"env_vars": WORKER_ENVIRONMENT | graphs},
-                log_to_driver=False,
-                logging_level=logging.CRITICAL,
-            )
+        init_ray(_reachable(address), runtime_env={"env_vars": WORKER_ENVIRONMENT | graphs})
     except AuthenticationError:
         raise InputError(f"the Ray cluster at {address} needs its token. {TOKEN_ADVICE}") from None
     except (ConnectionError, RuntimeError) as error:  # such as another version of Ray or Python
@@ -148,7 +145,7 @@ def _reachable(address: str) -> str:
             "From another machine, use `sweep submit`."
         )
     try:
-        found = canonicalize_bootstrap_address(address) or address
+        found = ray_internals.resolve_address(address)
         parts = urlsplit(f"//{found}")
         socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
     except (OSError, ValueError):

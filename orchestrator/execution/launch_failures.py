@@ -1,15 +1,12 @@
 """Why the autoscaler cannot launch a node, such as a lack of quota or of spot capacity."""
 
-import json
 import os
 import re
 import time
-from pathlib import Path
 
 import ray
-from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS, MONITOR_LOG_FILE_NAME
-from ray.autoscaler.v2.sdk import get_cluster_status
-from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+from orchestrator.execution import ray_internals
 
 _TIMEOUT_SECONDS = 2
 _RECENT_SECONDS = 60  # the autoscaler retries every few seconds while a node is wanted
@@ -66,25 +63,14 @@ def explain(node_type: str, reason: str) -> str:
 
 
 def _reasons_of_autoscaler_v1() -> dict[str, str]:
-    client = internal_kv_get_gcs_client()
-    status = client.internal_kv_get(DEBUG_AUTOSCALING_STATUS.encode(), None, _TIMEOUT_SECONDS)
-    report = json.loads(status or "{}").get("autoscaler_report") or {}
-    records = report.get("node_availability_summary", {}).get("node_availabilities", {})
-    return {
-        node_type: "{category}: {description}".format(**record["unavailable_node_information"])
-        for node_type, record in records.items()
-        if not record["is_available"] and _is_recent(record["last_checked_timestamp"])
-    }
+    launches = ray_internals.failed_launches_v1(_TIMEOUT_SECONDS)
+    return {node_type: reason for node_type, when, reason in launches if _is_recent(when)}
 
 
 def _reasons_of_autoscaler_v2() -> dict[str, str]:
     """Its status says which launches failed, but only its log has the cloud's error."""
-    status = get_cluster_status(ray.get_runtime_context().gcs_address, _TIMEOUT_SECONDS)
-    failing = {
-        launch.ray_node_type_name
-        for launch in status.failed_launches
-        if _is_recent(launch.failed_ts_s or 0)
-    }
+    launches = ray_internals.failed_launches_v2(_TIMEOUT_SECONDS)
+    failing = {node_type for node_type, when in launches if _is_recent(when)}
     logged = dict(_LOGGED_FAILURE.findall(_log_tail())) if failing else {}  # the last of each type
     return {name: _CLOUD_ERROR.sub(r"\1: \2", logged.get(name, "")) for name in failing}
 
@@ -95,9 +81,8 @@ def _is_recent(timestamp: float) -> bool:
 
 def _log_tail() -> str:
     """The end of the autoscaler's log, or nothing if this node is not the head."""
-    folder = ray._private.worker.global_worker.node.get_logs_dir_path()
     try:
-        with Path(folder, MONITOR_LOG_FILE_NAME).open("rb") as log:
+        with ray_internals.autoscaler_log().open("rb") as log:
             log.seek(max(log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
             return log.read().decode(errors="replace")
     except OSError:

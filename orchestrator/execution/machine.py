@@ -26,7 +26,7 @@ class GpuSurvey:
 
     @property
     def problems(self) -> list[str]:
-        """Equal ones are told once."""
+        """One line per problem, with all the GPUs that have it."""
         ids: dict[str, list[str]] = {}
         for id, problem in self.broken.items():
             ids.setdefault(problem, []).append(id)

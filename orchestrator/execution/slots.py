@@ -7,7 +7,7 @@ from trainables.devices.check import GPU_SLOT_HOST_BYTES, MOST_TRIALS
 from trainables.errors import InputError
 
 _CPU_SLOT_HOST_BYTES = 2**30
-_CPU_SLOTS = 8  # past this many a machine, slots get more threads: the finish has few trials
+_CPU_SLOTS = 8  # per machine; more cores become threads, since a search ends with few trials
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ class Node:
 
 @dataclass(frozen=True)
 class Layout:
-    """Every slot has one shape, because Tune reuses a worker only for an equal request."""
+    """The size and number of slots. All are alike: Tune reuses a worker only for its own size."""
 
     threads: int
     per_gpu: int  # 0 for slots on the CPU
-    limit: int  # on their number
+    limit: int  # the most slots
     core_share: float = 1  # of a core that each thread reserves; less where GPUs outnumber cores
     slot_bytes: int = 0  # of host memory; 0 where the user has set the number of slots
     most_gpus: int | None = None
@@ -59,7 +59,7 @@ class Layout:
         return min(sum(self.on(node) for node in nodes), self.limit)
 
     def gpus_for(self, slots: int, nodes: list[Node]) -> int:
-        """So many slots spread over all the GPUs that are up, and over more only if they must."""
+        """How many GPUs these slots use: all that are up, and more only if they must."""
         up = sum(min(node.gpus, math.ceil(self.on(node) / self.per_gpu)) for node in nodes)
         return max(min(slots, up, self.most_gpus or up), math.ceil(slots / self.per_gpu))
 

@@ -14,9 +14,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from orchestrator.execution import slurm_node
+from orchestrator.execution.cluster import DRIVER_ENVIRONMENT
+from orchestrator.execution.startup import START_SECONDS, init_ray, ray_temp_folder
 
 _NODE = (sys.executable, "-P", "-m", slurm_node.__name__)
-_START_SECONDS = 600  # imports from a shared disk can be slow
 _STOP_SECONDS = 20  # by default, SLURM kills what is left of a job 30 s after SIGTERM
 
 
@@ -26,7 +27,7 @@ def main(arguments: list[str]) -> int:
         return 2
     nodes = int(os.environ["SLURM_JOB_NUM_NODES"])
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with slurm_node.ray_temp_folder() as folder:
+    with ray_temp_folder() as folder:
         if nodes == 1:
             return _run_sweep(arguments)
         with _cluster(nodes, folder) as address:
@@ -54,8 +55,7 @@ def _cluster(nodes: int, folder: Path) -> Iterator[str]:
     os.environ.update(
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_worker_niceness="0",  # Ray's default lets everything else starve the trials
+        **DRIVER_ENVIRONMENT,
     )
     with ExitStack() as stack:
         head = stack.enter_context(_running(*_NODE))
@@ -63,7 +63,7 @@ def _cluster(nodes: int, folder: Path) -> Iterator[str]:
         _wait("the Ray head to start", lambda: file.exists() and file.stat().st_size > 0, head)
         address = file.read_text()
         workers = stack.enter_context(_running(*_on_other_nodes(nodes - 1), *_NODE, address))
-        _wait(f"{nodes} Ray nodes to join", lambda: _count_nodes(address) >= nodes, head, workers)
+        _wait_for_nodes(nodes, address, head, workers)
         yield address
 
 
@@ -94,23 +94,26 @@ def _running(*command: str) -> Iterator[subprocess.Popen[bytes]]:
 
 
 def _wait(what: str, done: Callable[[], bool], *processes: subprocess.Popen[bytes]) -> None:
-    deadline = time.monotonic() + _START_SECONDS
+    deadline = time.monotonic() + START_SECONDS
     while not done():
         if any(process.poll() is not None for process in processes):
             sys.exit(f"Error: a node ended while waiting for {what}. Its error is above.")
         if time.monotonic() > deadline:
             sys.exit(
-                f"Error: waited {_START_SECONDS} s for {what}. "
+                f"Error: waited {START_SECONDS} s for {what}. "
                 "The job's nodes must reach each other on all ports."
             )
         time.sleep(0.5)
 
 
-def _count_nodes(address: str) -> int:
-    # Imported only now that the token is set.
-    from ray._raylet import GcsClient  # type: ignore[attr-defined]
+def _wait_for_nodes(count: int, address: str, *processes: subprocess.Popen[bytes]) -> None:
+    import ray  # only now that the token is set
 
-    return len(GcsClient(address).get_all_node_info(timeout=_START_SECONDS))
+    init_ray(address)
+    try:
+        _wait(f"{count} Ray nodes to join", lambda: len(ray.nodes()) >= count, *processes)
+    finally:
+        ray.shutdown()
 
 
 if __name__ == "__main__":

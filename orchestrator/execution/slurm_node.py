@@ -8,45 +8,29 @@ import ctypes
 import os
 import signal
 import sys
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from unittest import mock
+from contextlib import suppress
 
 import psutil
 
+from orchestrator.execution.startup import node_environment, ray_temp_folder, starting_a_node
+
 _PR_SET_CHILD_SUBREAPER = 36  # from Linux's prctl.h
-_OBJECT_STORE_BYTES = 2**31  # Ray's default is a share of the machine's memory, not of the job's
 # Port 0 is any free one, so that several jobs can share a machine.
-_FREE_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
-
-
-@contextmanager
-def ray_temp_folder() -> Iterator[Path]:
-    """A private folder for Ray. Its sockets' paths must fit 107 bytes, which rules TMPDIR out."""
-    folder = tempfile.TemporaryDirectory(prefix="sweep-", dir="/tmp", ignore_cleanup_errors=True)
-    with folder as name, mock.patch.dict(os.environ, RAY_TMPDIR=name):
-        yield Path(name, "ray")
+_FREE_PORTS = ("--min-worker-port=0", "--max-worker-port=0")
 
 
 def _run_node(*role: str) -> None:
-    from ray.scripts.scripts import start
+    os.environ.update(node_environment())
+    from orchestrator.execution.ray_internals import run_ray_start
 
     options = [
         f"--num-cpus={os.environ['SLURM_CPUS_ON_NODE']}",
         f"--num-gpus={os.environ.get('SLURM_GPUS_ON_NODE', 0)}",
-        f"--object-store-memory={_OBJECT_STORE_BYTES}",
         *_FREE_PORTS,
     ]
-    with (
-        # The API server asks cloud metadata addresses who hosts it, and no setting stops that.
-        mock.patch("ray._private.node.Node.start_api_server"),
-        mock.patch("ray._private.node.Node.start_monitor"),  # the autoscaler
-        mock.patch("ray._private.utils.set_sigterm_handler"),  # it would wait 30 s for trials
-    ):
-        start([*role, *options, "--disable-usage-stats", "--block"])
+    with starting_a_node():
+        run_ray_start([*role, *options, "--disable-usage-stats", "--block"])
 
 
 def _stop(*_: object) -> None:

@@ -2,32 +2,26 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import aiohttp
-import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
-from orchestrator.execution.cluster import TOKEN_ADVICE
+from orchestrator.execution import ray_internals
+from orchestrator.execution.authentication import TOKEN_ADVICE, token_environment
+from trainables.environment import environment
 from trainables.errors import InputError, SweepError
 
 _TIMEOUTS = (10, 120)  # seconds to connect, and to answer
 _NETWORK_ERRORS = (OSError, RuntimeError, aiohttp.ClientError)
 
 
-class _Client(JobSubmissionClient):
-    def _do_request(self, *details: Any, **options: Any) -> requests.Response:
-        options.setdefault("timeout", _TIMEOUTS)
-        return super()._do_request(*details, **options)
-
-
 class Head:
+    """The head node of a cluster, reached through its dashboard."""
+
     def __init__(self, address: str) -> None:
         if "@" in address:
             raise InputError(f"--address takes no credentials. {TOKEN_ADVICE}")
@@ -36,10 +30,11 @@ class Head:
             raise InputError("--address takes the URL of Ray's dashboard: http://127.0.0.1:8265")
         for name in ("ray", "ray.dashboard.modules.dashboard_sdk", JobSubmissionClient.__module__):
             logging.getLogger(name).setLevel(logging.ERROR)
+        # Without the first, Ray would let RAY_ADDRESS overrule the address.
+        settings = {"RAY_API_SERVER_ADDRESS": self.address, **token_environment()}
         try:
-            # Otherwise Ray would let RAY_ADDRESS overrule the address.
-            with mock.patch.dict(os.environ, RAY_API_SERVER_ADDRESS=self.address):
-                self.client = _Client(self.address)
+            with environment(settings), ray_internals.settings_reread():
+                self.client = ray_internals.job_client(self.address, _TIMEOUTS)
         except AuthenticationError:
             raise InputError(
                 f"the Ray cluster at {self.address} needs its token. {TOKEN_ADVICE}"
@@ -52,14 +47,14 @@ class Head:
 
     def start(self, command: str, folder: Path | None = None) -> str:
         """The job's id. It runs in a copy of `folder`; all who use the cluster see `command`."""
-        environment = {"working_dir": str(folder)} if folder else {}
-        with self._explained("did not take the job"):
-            return self.client.submit_job(entrypoint=command, runtime_env=environment)
+        runtime_env = {"working_dir": str(folder)} if folder else {}
+        with self._network_errors_as("did not take the job"):
+            return self.client.submit_job(entrypoint=command, runtime_env=runtime_env)
 
-    def follow(self, job: str, take: Callable[[str], None]) -> int:
+    def follow(self, job: str, on_line: Callable[[str], None]) -> int:
         """Pass on each line that the job prints, and return its exit status."""
-        with self._explained(f"is out of reach, which does not stop the job {job}"):
-            asyncio.run(self._tail(job, take))
+        with self._network_errors_as(f"is out of reach, which does not stop the job {job}"):
+            asyncio.run(self._tail(job, on_line))
             info = self.client.get_job_info(job)
         if info.status == JobStatus.STOPPED:
             return 130
@@ -71,17 +66,17 @@ class Head:
         with suppress(*_NETWORK_ERRORS):
             self.client.delete_job(job)
 
-    async def _tail(self, job: str, take: Callable[[str], None]) -> None:
+    async def _tail(self, job: str, on_line: Callable[[str], None]) -> None:
         rest = ""
         async for text in self.client.tail_job_logs(job):
             *lines, rest = (rest + text).split("\n")
             for line in lines:
-                take(line)
+                on_line(line)
         if rest:
-            take(rest)
+            on_line(rest)
 
     @contextmanager
-    def _explained(self, trouble: str) -> Iterator[None]:
+    def _network_errors_as(self, trouble: str) -> Iterator[None]:
         try:
             yield
         except _NETWORK_ERRORS as error:

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.execution.capacity import survey
+from orchestrator.execution.capacity import find_capacity
 from orchestrator.execution.scaling import Appetite
 from orchestrator.execution.slots import Node, Resources
 from trainables.errors import InputError
@@ -20,7 +20,7 @@ CLOUD = {
 
 def lay_out(live, config, demand=40, **asked):
     request = Resources("auto", **asked)
-    return survey(live, config, request).lay_out(request, demand)
+    return find_capacity(live, config, request).lay_out(request, demand)
 
 
 def test_both_kinds_of_limit_bound_what_an_autoscaler_can_supply():

@@ -29,7 +29,9 @@ def test_a_cluster_file_fits_rays_schema(name):
 def test_a_cluster_has_a_token_a_private_dashboard_and_no_usage_statistics(name):
     config = read(name)
     head, worker = (config[f"{kind}_start_ray_commands"][-1] for kind in ("head", "worker"))
-    assert config["auth_mode"] == "token"
+    assert "RAY_AUTH_MODE=token ray start" in head
+    assert "RAY_AUTH_MODE=token ray start" in worker
+    assert ".ray/auth_token" in config["cluster_synced_files"]
     assert "--dashboard-host=127.0.0.1" in head
     assert "--disable-usage-stats" in head
     assert "--disable-usage-stats" in worker
