@@ -101,8 +101,8 @@ def truth_of(labels: np.ndarray, classes: int) -> np.ndarray:
     return labels if labels.ndim == 2 else (labels[:, None] == np.arange(classes)).astype(np.int8)
 
 
-def claims_of(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
-    """(N, K): the classes that a model answers with."""
+def predicted_classes(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
+    """(N, K) flags: the most likely class, or with several labels each class above 0.5."""
     if multilabel:
         return probabilities > 0.5
     return truth_of(probabilities.argmax(1), probabilities.shape[1]) == 1
@@ -110,8 +110,8 @@ def claims_of(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
 
 def confidence_of(probabilities: np.ndarray, multilabel: bool) -> np.ndarray:
     """The top probability; with several labels, the certainty of the least certain class."""
-    chances = probabilities.astype(np.float64)
-    return np.maximum(chances, 1 - chances).min(1) if multilabel else chances.max(1)
+    p = probabilities.astype(np.float64)
+    return np.maximum(p, 1 - p).min(1) if multilabel else p.max(1)
 
 
 def mistaken(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
@@ -122,16 +122,18 @@ def mistaken(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
 
 
 def worst_mistakes(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """The places of the wrong images, the most confident wrong answer first."""
+    """The indices of the wrong images, the most confident mistake first."""
     wrong = np.flatnonzero(mistaken(labels, probabilities))
-    stated = probabilities if labels.ndim == 1 else np.abs(probabilities - labels) * (labels >= 0)
-    return wrong[np.argsort(-stated[wrong].max(1), kind="stable")]
+    confidence = (
+        probabilities if labels.ndim == 1 else np.abs(probabilities - labels) * (labels >= 0)
+    )
+    return wrong[np.argsort(-confidence[wrong].max(1), kind="stable")]
 
 
-def losses(chances: np.ndarray) -> np.ndarray:
-    """Of the probabilities that were given to the truth."""
-    tiny = np.finfo(chances.dtype).eps
-    return -np.log(chances.clip(tiny, 1 - tiny).astype(np.float64))
+def losses(probabilities: np.ndarray) -> np.ndarray:
+    """Cross-entropy, from the probabilities that were given to the true labels."""
+    tiny = np.finfo(probabilities.dtype).eps
+    return -np.log(probabilities.clip(tiny, 1 - tiny).astype(np.float64))
 
 
 def binary_losses(truth: np.ndarray, probability: np.ndarray) -> np.ndarray:
@@ -167,7 +169,7 @@ def per_class(metric: str, labels: np.ndarray, probabilities: np.ndarray) -> np.
     """Each class against the rest; NaN where the metric is undefined."""
     truth, multilabel = truth_of(labels, probabilities.shape[1]), labels.ndim == 2
     if metric not in FROM_PROBABILITIES:
-        counts = Confusion.per_image(truth, claims_of(probabilities, multilabel)).total()
+        counts = Confusion.per_image(truth, predicted_classes(probabilities, multilabel)).total()
         return counts.class_scores(metric, multilabel)
     columns = zip(truth.T, probabilities.T, strict=True)
     return np.array([_binary_score(metric, y[y >= 0].astype(int), p[y >= 0]) for y, p in columns])

@@ -74,7 +74,7 @@ def _sweep_section(sweep: ReportedSweep, results: Results) -> Section:
 
 
 def files_of(document: Section) -> dict[str, bytes]:
-    """By path within the report's folder."""
+    """Each file's content, by its path within the report's folder."""
     files: dict[str, bytes] = {}
     for block in document.all_blocks():
         match block:

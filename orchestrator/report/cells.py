@@ -61,8 +61,8 @@ def p_text(value: float) -> str:
 
 
 def budget(summary: Summary, rung: int) -> str:
-    at = summary.rungs[rung]
-    return str(at) if summary.study.has_epochs else plural(at.folds, "fold")
+    reached = summary.rungs[rung]
+    return str(reached) if summary.study.has_epochs else plural(reached.folds, "fold")
 
 
 def joined(words: Sequence[str]) -> str:

@@ -16,7 +16,7 @@ _SLUG_LENGTH = 80
 @dataclass(frozen=True)
 class Cell:
     text: str
-    data: dict[str, float | str]  # for CSV, by what to append to the column's title
+    data: dict[str, float | str]  # CSV columns, keyed by a suffix for the column's title
     detail: str = ""  # in smaller type, such as an interval
     numeric: bool = True
 
@@ -61,7 +61,7 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        """By column."""
+        """Whether each column holds numbers."""
         return [any(cell.numeric for cell in column) for column in zip(*self.rows, strict=True)]
 
 
@@ -106,7 +106,7 @@ def as_cell(entry: Entry) -> Cell:
 
 
 def printable(text: str) -> str:
-    """On one line, without characters that steer a terminal or the direction of writing."""
+    """On one line, without control characters or bidirectional overrides."""
     return _UNPRINTABLE.sub(" ", text)
 
 

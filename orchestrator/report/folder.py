@@ -14,7 +14,7 @@ _LINE = re.compile(r"^(\w{64})  ((?:(?:tables|figures|studies)/)?[\w-]+\.\w+)$",
 
 
 class ReportFolder:
-    """A file is the report's own only while it has the content that a report gave it."""
+    """Replaces or deletes only files that an earlier report wrote and nobody has edited."""
 
     def __init__(self, path: Path) -> None:
         if path.exists() and not path.is_dir():
@@ -31,13 +31,13 @@ class ReportFolder:
         own = self._own()
         self._refuse_to_overwrite(name for name in files if name not in own)
         new = [(_digest(content), name) for name, content in files.items()]
-        # Both at first, so that after an interruption every file is still known as ours.
+        # List old and new files before writing, so that an interrupted report can be replaced.
         self._record([*((digest, name) for name, digest in own.items()), *new])
         for name, content in files.items():
             self._write(name, content)
         for name in own.keys() - files.keys():
             (self.path / name).unlink()
-            with suppress(OSError):  # unless something is left in it
+            with suppress(OSError):  # the folder is not empty
                 (self.path / name).parent.rmdir()
         self._record(new)
 

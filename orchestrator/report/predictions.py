@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orchestrator.report.stats import threshold
-from orchestrator.report.stats.groups import count_groups
-from orchestrator.scores.sample_size import Sample
+from orchestrator.scores.sample_size import Sample, count_groups
 from trainables import metrics
 from trainables.metrics import Confusion
 
@@ -33,10 +32,10 @@ class Reliability(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    rows: np.ndarray  # in the evidence
+    rows: np.ndarray  # (N,) indices into the arrays of the winner's `Evidence`
     labels: np.ndarray  # (N,), or (N, K) of 1, 0 and -1 for unknown
     probabilities: np.ndarray
-    groups: np.ndarray  # (N,), as in the evidence
+    groups: np.ndarray  # (N,) each image's group number
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -55,9 +54,9 @@ class Predictions:
         return metrics.truth_of(self.labels, self.probabilities.shape[1])
 
     @cached_property
-    def claimed(self) -> np.ndarray:
-        """(N, K): the classes that the model answers with."""
-        return metrics.claims_of(self.probabilities, self.multilabel)
+    def predicted(self) -> np.ndarray:
+        """(N, K) flags: the predicted classes."""
+        return metrics.predicted_classes(self.probabilities, self.multilabel)
 
     @cached_property
     def confidence(self) -> np.ndarray:
@@ -70,7 +69,7 @@ class Predictions:
     @cached_property
     def outcomes(self) -> Confusion:
         """(N, K) flags: whether an image is a true or false positive or negative of a class."""
-        return Confusion.per_image(self.truth, self.claimed)
+        return Confusion.per_image(self.truth, self.predicted)
 
     @cached_property
     def counts(self) -> Confusion:
@@ -78,7 +77,7 @@ class Predictions:
 
     @property
     def class_accuracy(self) -> np.ndarray:
-        """The right share of a class's images; with several labels, of its yes-or-no answers."""
+        """Each class's recall; with several labels, its binary accuracy."""
         metric = "accuracy" if self.multilabel else "balanced_accuracy"
         return self.counts.class_scores(metric, self.multilabel)
 
@@ -92,9 +91,9 @@ class Predictions:
         from sklearn.metrics import roc_curve
 
         curves: list[tuple[np.ndarray, np.ndarray] | None] = []
-        for truth, chance in zip(self.truth.T, self.probabilities.T, strict=True):
+        for truth, probability in zip(self.truth.T, self.probabilities.T, strict=True):
             known, defined = truth >= 0, (truth == 0).any() and (truth == 1).any()
-            curves.append(roc_curve(truth[known], chance[known])[:2] if defined else None)
+            curves.append(roc_curve(truth[known], probability[known])[:2] if defined else None)
         return curves
 
     @cached_property
@@ -131,9 +130,9 @@ class Predictions:
         return threshold.coverage_and_leakage(self.labels, self.probabilities, value)
 
     def sample(self, metric: str) -> Sample:
-        return Sample(metric, self.multilabel, self.truth, self.claimed, self.groups)
+        return Sample(metric, self.multilabel, self.truth, self.predicted, self.groups)
 
     def only(self, kept: np.ndarray) -> "Predictions":
-        """`kept` marks the images to keep."""
+        """The images that the boolean mask `kept` selects."""
         arrays = (self.rows, self.labels, self.probabilities, self.groups)
         return Predictions(*(array[kept] for array in arrays))

@@ -38,7 +38,7 @@ class SweepRecord(Protocol):
 
 @dataclass(eq=False)
 class ReportedSweep:
-    name: str  # with its owner's, where two people's sweeps are named alike
+    name: str  # `owner/name` if two sweeps in the report have the same name
     source: SweepRecord
 
     @property
@@ -48,7 +48,7 @@ class ReportedSweep:
     @property
     def model(self) -> str:
         name = self.summary.study.model["name"]
-        if self.summary.origin == "frozen":  # whose backbone may itself be searched
+        if self.summary.origin == "frozen":  # the backbone may be a searched value
             chosen = self.summary.best.params if self.summary.best else {}
             name = self.summary.study.fixed_at(chosen)["model"]["backbone"]
         return PurePath(name).name  # without `timm/`, or the folder of a user's file
@@ -63,7 +63,10 @@ class ReportedSweep:
         return [each for each in self.summary.candidates if each.rung_scores]
 
     def ranked_at(self, rung: int) -> list[CandidateSummary]:
-        """Those that completed this rung, best first by their scores there."""
+        """The candidates that completed this rung, best first by their scores at it.
+
+        `Summary.ranked` differs: it compares candidates at the last rung that each completed.
+        """
         reached = [each for each in self.summary.ranked() if len(each.rung_scores) > rung]
         return sorted(reached, key=lambda c: -merit(self.summary.metric, c.rung_scores[rung]))
 
@@ -100,7 +103,7 @@ class Winner(ReportedSweep):
 
     @property
     def published(self) -> Mapping[Any, float]:
-        """Reference figures, unless this sweep saw only a part of the data."""
+        """Published scores to compare with, unless this sweep saw only a part of the data."""
         cited = self.summary.study.published
         return cited.scores if cited and self.summary.data.complete else {}
 
@@ -110,11 +113,14 @@ class Winner(ReportedSweep):
 
     @property
     def test_ids(self) -> np.ndarray:
-        """Places in the test set, whose fingerprint covers its order. Names may be disguised."""
+        """Each scored image's position in the test set, which identifies it across sweeps.
+
+        Equal test fingerprints imply the same order, whereas image names may be anonymised.
+        """
         return np.searchsorted(Split(self.source.evidence.sides).test, self.test.rows)
 
     def estimate_on(self, metric: str, ids: np.ndarray) -> Estimate:
-        """On those of its test images that have these ids."""
+        """The score on the test images with these `test_ids`."""
         if (kept := np.isin(self.test_ids, ids)).all():
             return self.estimate(metric)
         part = self.test.only(kept)
@@ -122,13 +128,13 @@ class Winner(ReportedSweep):
         return Estimate(metric, value, part)
 
     def estimate(self, metric: str) -> Estimate:
-        """On the test images."""
+        """The score on all its test images."""
         if metric not in self._estimates:
             self._estimates[metric] = Estimate(metric, (self.best.test or {})[metric], self.test)
         return self._estimates[metric]
 
     def _predictions(self, rows: np.ndarray, probabilities: np.ndarray) -> Predictions:
-        """In the order of their rows, so that two sweeps' predictions pair up."""
+        """Sorted by row, so that two sweeps' predictions pair up."""
         evidence = self.source.evidence
         order = np.argsort(rows)
         rows = rows[order]
@@ -136,48 +142,48 @@ class Winner(ReportedSweep):
 
 
 @dataclass(eq=False)
-class Contest:
+class Comparison:
     """Winners with the same test set, of which each may have left some images out."""
 
     name: str
-    entrants: list[Winner]
+    winners: list[Winner]
 
     @cached_property
     def metric(self) -> str:
-        """What they all searched for, or else the default for this kind of data."""
-        first = self.entrants[0]
-        scored = [winner.best.test or {} for winner in self.entrants]
-        searched = {each.summary.metric for each in self.entrants}
+        """The metric that all searched for, or else accuracy (AUC for multi-label data)."""
+        first = self.winners[0]
+        scored = [winner.best.test or {} for winner in self.winners]
+        searched = {each.summary.metric for each in self.winners}
         wanted = [*searched] if len(searched) == 1 else []
         wanted += ["auc"] if first.summary.data.multilabel else []
         return next((each for each in wanted if all(each in s for s in scored)), "accuracy")
 
     @cached_property
-    def choice(self) -> "Choice":
-        return Choice(self.entrants)
+    def ranking(self) -> "Ranking":
+        return Ranking(self.winners)
 
     @property
     def ranked(self) -> list[Winner]:
-        """By validation score, or as they came if those do not compare. Never by test score."""
-        return self.choice.ranked or self.entrants
+        """By validation score, never by test score. Unsorted if the scores do not compare."""
+        return self.ranking.ranked or self.winners
 
     @cached_property
     def shared_ids(self) -> np.ndarray:
         """The test images that all of them scored."""
-        return reduce(np.intersect1d, [winner.test_ids for winner in self.entrants])
+        return reduce(np.intersect1d, [winner.test_ids for winner in self.winners])
 
     @property
     def uneven(self) -> bool:
-        return any(len(winner.test) > len(self.shared_ids) for winner in self.entrants)
+        return any(len(winner.test) > len(self.shared_ids) for winner in self.winners)
 
     @cached_property
     def paired(self) -> dict[Winner, Estimate]:
         """Each one's score on the shared images."""
-        return {each: each.estimate_on(self.metric, self.shared_ids) for each in self.entrants}
+        return {each: each.estimate_on(self.metric, self.shared_ids) for each in self.winners}
 
 
-class Choice:
-    """The recommendation among some winners, in the report's own names for them."""
+class Ranking:
+    """`recommend` applied to winners: their order, and its sentence with the report's names."""
 
     def __init__(self, winners: Sequence[Winner]) -> None:
         recommendation = recommend([winner.summary for winner in winners])
@@ -193,9 +199,9 @@ class Results:
         self.sweeps = [_sweep(source, uses[source.summary.name] > 1) for source in sources]
         self.winners = [each for each in self.sweeps if isinstance(each, Winner)]
         tested = [each for each in self.winners if each.best.test]
-        groups = gathered(tested, lambda each: each.summary.data.test_fingerprint)
-        names = told_apart([group[0].summary.data.name for group in groups], "test set")
-        self.contests = [Contest(*pair) for pair in zip(names, groups, strict=True)]
+        groups = group_by(tested, lambda each: each.summary.data.test_fingerprint)
+        names = number_duplicates([group[0].summary.data.name for group in groups], "test set")
+        self.comparisons = [Comparison(*pair) for pair in zip(names, groups, strict=True)]
 
 
 def _sweep(source: SweepRecord, ambiguous: bool) -> ReportedSweep:
@@ -206,16 +212,16 @@ def _sweep(source: SweepRecord, ambiguous: bool) -> ReportedSweep:
     return Winner(name, source, summary.best)
 
 
-def gathered(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+def group_by(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
 
 
-def told_apart(names: Sequence[str], noun: str) -> list[str]:
-    """Numbers those that occur more than once."""
+def number_duplicates(names: Sequence[str], noun: str) -> list[str]:
+    """Appends "(noun 1)", "(noun 2)" and so on to names that occur more than once."""
     return [
-        f"{name} ({noun} {names[: at + 1].count(name)})" if names.count(name) > 1 else name
-        for at, name in enumerate(names)
+        f"{name} ({noun} {names[: i + 1].count(name)})" if names.count(name) > 1 else name
+        for i, name in enumerate(names)
     ]

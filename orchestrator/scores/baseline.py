@@ -16,13 +16,13 @@ from orchestrator.wording import metric_name, score_text
 from trainables import metrics
 from trainables.evidence import Evidence
 
-_RISK = 0.05  # that a model which ignores the images is said to beat the baseline
+_RISK = 0.05  # the probability that a model which ignores the images beats the baseline
 _TINY = 1e-9
 _BEST_WITH_ALL_YES = ("precision", "recall", "f1")  # for multi-label data
 
 
 def baseline_of(summary: Summary, evidence: Mapping[str, np.ndarray]) -> Baseline:
-    """For a sweep with a winner, from the arrays of its `Evidence`."""
+    """The baseline of a sweep's winner, from the arrays of its `Evidence`."""
     assert summary.best is not None
     side = "test" if summary.metric in (summary.best.test or {}) else "validation"
     rows, labels = evidence[f"{side}_rows"], evidence["labels"]
@@ -32,8 +32,8 @@ def baseline_of(summary: Summary, evidence: Mapping[str, np.ndarray]) -> Baselin
         summary.metric,
         multilabel,
         metrics.truth_of(labels[rows], classes),
-        metrics.claims_of(evidence[f"{side}_probabilities"], multilabel),
-        _lucky_together(groups, labels[rows], classes),
+        metrics.predicted_classes(evidence[f"{side}_probabilities"], multilabel),
+        _groups_by_label(groups, labels[rows], classes),
     )
     trained = metrics.truth_of(labels[_training_rows(evidence["sides"], rows)], classes)
     prior = _shares(trained == 1, trained)
@@ -42,7 +42,7 @@ def baseline_of(summary: Summary, evidence: Mapping[str, np.ndarray]) -> Baselin
     # A validation score is the best of several, so each candidate had a chance to be lucky.
     tries = 1 if side == "test" else len(summary.candidates)
     return Baseline(
-        answer=_answer(sample, prior, summary.classes),
+        answer=_describe_constant(sample, prior, summary.classes),
         images=side,
         score=score,
         guess=guess,
@@ -50,13 +50,13 @@ def baseline_of(summary: Summary, evidence: Mapping[str, np.ndarray]) -> Baselin
     )
 
 
-def _lucky_together(groups: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """The images that one lucky guess gets right: those of one group with one label."""
+def _groups_by_label(groups: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """Split each group by label, since one guess for a group gets only one label right."""
     return groups if labels.ndim == 2 else groups * classes + labels
 
 
 def with_baseline(summary: Summary, folder: SweepFolder) -> Summary:
-    """From the evidence in the workspace, of which only the arrays that it takes are read."""
+    """Add the winner's baseline, reading only the arrays that it needs from the workspace."""
     if summary.best is not None:
         file = folder.winner(summary.best.number) / "evidence" / Evidence.file
         # A running extension may have replaced this winner since the ledger was read.
@@ -93,12 +93,12 @@ def _training_rows(sides: np.ndarray, scored: np.ndarray) -> np.ndarray:
 
 
 def _shares(marked: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """(K,): the marked share of the images whose truth is known."""
+    """(K,): the share of images that are marked, among those whose truth is known."""
     known = truth >= 0
     return (marked & known).sum(0) / known.sum(0).clip(1)
 
 
-def _answer(sample: Sample, prior: np.ndarray, classes: list[str]) -> str:
+def _describe_constant(sample: Sample, prior: np.ndarray, classes: list[str]) -> str:
     if sample.metric in metrics.FROM_PROBABILITIES:
         return "always answering with the classes' shares of the training images"
     if sample.metric == "top5":
@@ -111,7 +111,7 @@ def _answer(sample: Sample, prior: np.ndarray, classes: list[str]) -> str:
 
 
 def constant_score(sample: Sample, prior: np.ndarray) -> float:
-    """Of the constant answer that suits the metric. `prior` is each class's share in training."""
+    """The score of the metric's constant answer. `prior` is each class's share in training."""
     shares = _shares(sample.truth == 1, sample.truth)
     if sample.metric == "auc":
         return 0.5
@@ -146,10 +146,10 @@ def _guess_score(sample: Sample) -> float:
     """What random answers score on average, where that can be more than a constant does."""
     shares = _shares(sample.truth == 1, sample.truth)
     if sample.metric == "accuracy":  # the model's own answers, shuffled among the images
-        claims = _shares(sample.claimed, sample.truth)
-        agreed = shares * claims + (1 - shares) * (1 - claims)
+        predicted = _shares(sample.predicted, sample.truth)
+        agreed = shares * predicted + (1 - shares) * (1 - predicted)
         known = (sample.truth >= 0).any(0)
-        return _mean(agreed[known]) if sample.multilabel else float(shares @ claims)
+        return _mean(agreed[known]) if sample.multilabel else float(shares @ predicted)
     if sample.metric == "average_precision":
         return _mean(_random_ranking(shares, len(sample.truth))[(shares > 0) & (shares < 1)])
     if sample.by_class and not sample.multilabel and sample.metric != "auc":
@@ -169,11 +169,11 @@ def beats(sample: Sample, score: float, guess: float, tries: int = 1) -> bool:
     A gain in loss is the log of that ratio for one image. For a share, it is Chernoff's bound.
     """
     gain = guess - score if sample.metric == "loss" else _divergence(score, guess)
-    return sample.cautious_size * gain > math.log(tries / _RISK)
+    return sample.conservative_size * gain > math.log(tries / _RISK)
 
 
 def _divergence(score: float, guess: float) -> float:
-    """Kullback and Leibler's, between two shares; 0 unless the score is the higher."""
+    """The KL divergence between two Bernoulli rates; 0 unless the score is the higher."""
     score, guess = (min(max(each, _TINY), 1 - _TINY) for each in (score, guess))
     if score <= guess:
         return 0.0

@@ -1,4 +1,4 @@
-"""Which of several sweeps to use. Only validation scores have a say, never a test score."""
+"""Which of several sweeps to use. Only validation scores decide, never a test score."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Recommendation:
         return self.ranked[0].name if self.ranked else None
 
     def sentence(self, name: str | None = None) -> str:
-        """`name` is how to call the chosen sweep, if not by its own."""
+        """`name` replaces the recommended sweep's own name."""
         if not self.ranked:
             return f"No sweep is recommended: {self.reason}."
         return f"{name or self.name} is recommended: {self.reason}."
@@ -27,8 +27,8 @@ class Recommendation:
 def recommend(sweeps: Sequence[Summary]) -> Recommendation:
     """The best validation score, if all the winners' are of one metric on the same folds."""
     winners = [each for each in sweeps if each.best is not None]
-    if obstacle := _obstacle(winners):
-        return Recommendation([], obstacle)
+    if problem := _why_incomparable(winners):
+        return Recommendation([], problem)
     first, *others = ranked = sorted(winners, key=_rank)
     if not others:
         return Recommendation(ranked, "it is the only one with a winner")
@@ -50,11 +50,11 @@ def _best(summary: Summary) -> Best:
 def _rank(summary: Summary) -> tuple[float, float, int, str]:
     best = _best(summary)
     loss = summary.candidates[best.number].loss or 0
-    # Rounded, so that ties are ties.
+    # Rounded, so that floating-point error does not break a tie.
     return -round(merit(summary.metric, best.mean), 12), loss, best.parameters, summary.name
 
 
-def _obstacle(winners: list[Summary]) -> str | None:
+def _why_incomparable(winners: list[Summary]) -> str | None:
     if not winners:
         return "none has a winner"
     if len({each.metric for each in winners}) > 1:
@@ -67,7 +67,7 @@ def _obstacle(winners: list[Summary]) -> str | None:
 
 
 def _split(summary: Summary) -> Hashable:
-    """What settles the folds, for sweeps up to version 0.2, which have no fingerprint of them."""
+    """What determines the folds, for sweeps up to version 0.2, which stored no fingerprint."""
     data, spec = summary.data, summary.study.data
     # The test set's fingerprint is the same at any image size, but an empty one's says nothing.
     images = data.test_fingerprint if summary.images.test else data.fingerprint

@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from orchestrator import api
 from orchestrator.report.results import Results
-from orchestrator.report.sections.pictures import example_places, mistake_places
+from orchestrator.report.sections.pictures import example_indices, mistake_indices
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.reader import find_winner
 from tests import inline
@@ -44,7 +44,7 @@ def test_a_report_from_mlflow_alone(workspace, jobs, cli, tmp_path):
 
     # The report finds again the very images that the slot chose thumbnails for.
     (winner,) = Results([sweep]).winners
-    for places in (example_places(winner), mistake_places(winner.test)):
+    for places in (example_indices(winner), mistake_indices(winner.test)):
         assert np.isin(winner.test.rows[places[:16]], sweep.pictures.rows).all()
 
     (again,) = api.run(out / "studies/tiny-winner.yaml").sweeps

@@ -62,9 +62,11 @@ def test_shares_get_wilson_intervals_and_exact_mcnemar_tests(metric):
         estimate(metric, labels, draw_probabilities(random, labels, 12, skill).round(1))
         for skill in (1, 1.3)
     )
-    assert one.hits.mean() == one.value
-    assert one.interval == pytest.approx(proportion_confint(one.hits.sum(), 200, method="wilson"))
-    table = stats.contingency.crosstab(one.hits, other.hits).count
+    assert one.correct.mean() == one.value
+    assert one.interval == pytest.approx(
+        proportion_confint(one.correct.sum(), 200, method="wilson")
+    )
+    table = stats.contingency.crosstab(one.correct, other.correct).count
     assert paired_p(one, other) == pytest.approx(mcnemar(table, exact=True).pvalue)
     assert paired_p(one, one) == 1
 
@@ -77,7 +79,7 @@ def test_jackknife_of_a_mean_is_the_paired_t_test():
     one, other = (estimate("loss", labels, each) for each in chances)
     assert paired_p(one, other) == pytest.approx(stats.ttest_rel(*losses).pvalue, rel=1e-3)
     low, high = stats.ttest_1samp(losses[0], 0).confidence_interval()
-    unseen = one.mistake_costs.mean() * (1 - 0.025 ** (1 / 80))
+    unseen = one.mistake_losses.mean() * (1 - 0.025 ** (1 / 80))
     assert one.interval == pytest.approx((low, high + unseen))
 
 

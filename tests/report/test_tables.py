@@ -74,8 +74,8 @@ def test_classes(classes):
     worst = np.sort(matrix[~np.eye(classes, dtype=bool)])[::-1][:10]
     assert [int(pair["Images"]) for pair in pairs] == list(worst)
     for pair in pairs:
-        true, claimed = int(pair["True class"][1:]), int(pair["Taken for"][1:])
-        assert float(pair["Share of the true class"]) == matrix[true, claimed] / images[true]
+        true, predicted = int(pair["True class"][1:]), int(pair["Taken for"][1:])
+        assert float(pair["Share of the true class"]) == matrix[true, predicted] / images[true]
 
 
 def test_multilabel_classes_leave_out_unknown_labels():

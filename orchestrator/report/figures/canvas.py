@@ -45,12 +45,12 @@ _STYLE: dict[Any, Any] = {
 
 
 def render_all(draws: Sequence[Callable[[], Figure]]) -> list[tuple[bytes, bytes]]:
-    """In as many processes as repay their start."""
+    """In several processes, if there are enough figures to be worth starting them."""
     return list(in_parallel(render, draws, len(draws) // _FIGURES_PER_PROCESS))
 
 
 def render(draw: Callable[[], Figure]) -> tuple[bytes, bytes]:
-    """PNG and PDF."""
+    """The figure as a PNG file and a PDF file."""
     png, pdf = io.BytesIO(), io.BytesIO()
     with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
@@ -86,7 +86,7 @@ def legend_beside(axes: Axes, title: str | None = None) -> None:
 
 
 def label(text: str, length: int = _LABEL_LENGTH) -> str:
-    """Cut in the middle, since names that begin alike differ at the end."""
+    """Shortened in the middle, since names that begin alike differ at the end."""
     text = printable(text)
     return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"
 
@@ -103,7 +103,7 @@ def score_ticks(axis: Axis, metric: str) -> None:
 
 
 def log_ticks(axis: Axis, text: Callable[[float], str] = "{:g}".format) -> None:
-    """Labels in plain text, for an axis on a log scale whose limits are settled."""
+    """Labels in plain text, for an axis on a log scale whose limits are already set."""
     low, high = sorted(axis.get_view_interval())
     if high / low < 5:
         axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))

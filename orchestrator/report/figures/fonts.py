@@ -1,4 +1,4 @@
-"""The fonts that figures are set in."""
+"""The figures' fonts."""
 
 import atexit
 import functools
@@ -15,24 +15,28 @@ _EAST_ASIAN = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Droid
 
 @functools.cache
 def families() -> list[str]:
-    """A character comes from the first that has it."""
+    """Font families in fallback order: each character comes from the first that has it."""
     installed = set(font_manager.get_font_names())
     _register_latin()
     return [_LATIN, _FULL, *[name for name in _EAST_ASIAN if name in installed][:1]]
 
 
 def _register_latin() -> None:
-    """Cutting the full font down anew for each PDF would take half of all drawing time."""
+    """Register a Latin-only copy of the default font.
+
+    matplotlib subsets a TrueType font anew for each PDF, and has no option to cache that. Starting
+    from the full font makes drawing about 70% slower.
+    """
     options = subset.Options(layout_features=[], notdef_outline=True)
     options.drop_tables += ["GPOS", "GSUB", "GDEF", "MATH", "FFTM"]
     options.legacy_kern = options.glyph_names = True
-    cutter = subset.Subsetter(options)
-    cutter.populate(unicodes=[*range(0x20, 0x100), *map(ord, "…−–")])
+    subsetter = subset.Subsetter(options)
+    subsetter.populate(unicodes=[*range(0x20, 0x100), *map(ord, "…−–")])
     folder = Path(tempfile.mkdtemp(prefix="sweep-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     full = font_manager.findfont(font_manager.FontProperties(family=[_FULL]))
     with subset.load_font(str(full), options) as font:
-        cutter.subset(font)
+        subsetter.subset(font)
         for record in font["name"].names:
             if record.nameID == 6:  # the PostScript name, by which a PDF tells fonts apart
                 record.string = _LATIN.replace(" ", "")

@@ -1,4 +1,4 @@
-"""Sheets of small images: samples, predictions, kernels and feature maps."""
+"""Grids of small images: samples, predictions, kernels and feature maps."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ class Tile(NamedTuple):
     colour: str = "black"
 
 
-def sheet(
+def image_grid(
     rows: Sequence[Sequence[Tile]], side: float, gap: float = 0.05, names: Sequence[str] = ()
 ) -> Figure:
     """`side` and `gap` are in inches; `names` go to the left of the rows.
@@ -32,19 +32,19 @@ def sheet(
     width, height = across * max(map(len, rows)), down * len(rows)
     figure, axes = canvas.panel((width, height))
     axes.set_axis_off()
-    paper = Image.new("RGB", (_pixels(width), _pixels(height)), "white")
+    mosaic = Image.new("RGB", (_pixels(width), _pixels(height)), "white")
     for number, row in enumerate(rows):
         y = number * down
         if names:
             axes.text(-0.05, y + side / 2, names[number], ha="right", va="center", size=_POINTS)
         for column, tile in enumerate(row):
             x = column * across + gap / 2
-            paper.paste(_fitted(tile.pixels, _pixels(side)), (_pixels(x), _pixels(y)))
+            mosaic.paste(_fitted(tile.pixels, _pixels(side)), (_pixels(x), _pixels(y)))
             if tile.caption:
                 style: dict[str, Any] = {"ha": "center", "va": "top", "color": tile.colour}
                 style["size"] = _points_to_fit(tile.caption, across)
                 axes.text(x + side / 2, y + side + 0.04, tile.caption, None, **style)
-    axes.imshow(paper, extent=(0, width, height, 0), aspect="auto")
+    axes.imshow(mosaic, extent=(0, width, height, 0), aspect="auto")
     return figure
 
 
@@ -54,14 +54,14 @@ def _points_to_fit(caption: str, inches: float) -> float:
 
 
 def in_rows(tiles: Sequence[Tile], columns: int) -> list[Sequence[Tile]]:
-    return [tiles[at : at + columns] for at in range(0, len(tiles), columns)]
+    return [tiles[i : i + columns] for i in range(0, len(tiles), columns)]
 
 
 def kernels(weights: np.ndarray) -> Figure:
     """(filters, channels, h, w). In colour for three channels, and otherwise their mean."""
     weights = weights if weights.shape[1] == 3 else weights.mean(1, keepdims=True)
     tiles = [Tile(_stretched(kernel).transpose(1, 2, 0)) for kernel in weights]
-    return sheet(in_rows(tiles, 8), 0.42, 0.09)
+    return image_grid(in_rows(tiles, 8), 0.42, 0.09)
 
 
 def feature_maps(image: np.ndarray, layers: Sequence[str], maps: np.ndarray) -> Figure:
@@ -70,7 +70,7 @@ def feature_maps(image: np.ndarray, layers: Sequence[str], maps: np.ndarray) -> 
         [Tile(shades(_stretched(each), bytes=True)) for each in layer if np.isfinite(each).all()]
         for layer in maps
     ]
-    return sheet([[Tile(image)], *rows], 0.55, names=["input", *layers])
+    return image_grid([[Tile(image)], *rows], 0.55, names=["input", *layers])
 
 
 def _stretched(values: np.ndarray) -> np.ndarray:
@@ -79,7 +79,7 @@ def _stretched(values: np.ndarray) -> np.ndarray:
 
 def _fitted(pixels: np.ndarray, side: int) -> Image.Image:
     image = Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
-    # Large pixels stay square; slight scaling would make them uneven instead.
+    # Nearest-neighbour keeps tiny images sharp, but distorts those that are scaled only a little.
     method = Image.Resampling.NEAREST if max(image.size) <= 64 else Image.Resampling.BICUBIC
     fitted = ImageOps.contain(image.convert("RGB"), (side - 2, side - 2), method)
     return ImageOps.pad(ImageOps.expand(fitted, 1, canvas.GREY), (side, side), method, "white")

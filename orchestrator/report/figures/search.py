@@ -1,4 +1,4 @@
-"""How a search went, and what size buys."""
+"""A search's progress, and scores against searched values and model size."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -43,15 +43,15 @@ def importance(shares: dict[str, float]) -> Figure:
 def score_against_parameters(summary: Summary, scored: list[CandidateSummary]) -> Figure:
     dimensions = summary.study.space.dimensions
     figure, grid = canvas.panels(len(dimensions), (2.05, 1.7))
-    for at, (axes, (key, dimension)) in enumerate(zip(grid, dimensions.items(), strict=True)):
-        having = [each for each in scored if key in each.params]
-        x = _place(axes, dimension, [each.params[key] for each in having])
-        y = np.array([each.rung_scores[0] for each in having])
-        won = np.array([_won(summary, each) for each in having], bool)
+    for i, (axes, (key, dimension)) in enumerate(zip(grid, dimensions.items(), strict=True)):
+        active = [each for each in scored if key in each.params]
+        x = _set_x_axis(axes, dimension, [each.params[key] for each in active])
+        y = np.array([each.rung_scores[0] for each in active])
+        won = np.array([_won(summary, each) for each in active], bool)
         axes.scatter(x[~won], y[~won], s=16, color=canvas.BLUE, alpha=0.65, linewidths=0)
         axes.scatter(x[won], y[won], **_STAR)
         axes.set_xlabel(canvas.label(key, 32))
-        axes.set_ylabel("" if at % canvas.COLUMNS else metric_title(summary.metric))
+        axes.set_ylabel("" if i % canvas.COLUMNS else metric_title(summary.metric))
         canvas.score_ticks(axes.yaxis, summary.metric)
     return figure
 
@@ -60,8 +60,8 @@ def _won(summary: Summary, candidate: CandidateSummary) -> bool:
     return summary.best is not None and summary.best.number == candidate.number
 
 
-def _place(axes: Axes, dimension: Dimension, values: list[Any]) -> np.ndarray:
-    """Spans the x axis over all that could be tried, and gives these values' places on it."""
+def _set_x_axis(axes: Axes, dimension: Dimension, values: list[Any]) -> np.ndarray:
+    """Set the x axis to the dimension's whole range, and return the values' positions on it."""
     if isinstance(dimension, Range):
         axes.set_xscale("log" if dimension.log else "linear")
         axes.update_datalim([(dimension.low, 0), (dimension.high, 0)], updatey=False)
@@ -86,13 +86,13 @@ def progress(summary: Summary, scored: list[CandidateSummary]) -> Figure:
     unit, unit_name = next((u for u in _TIME_UNITS if summary.seconds >= 3 * u[0]), _TIME_UNITS[-1])
     colours = matplotlib.colormaps["viridis"](np.linspace(0.85, 0, len(summary.rungs)))
     running_best = np.minimum if merit(summary.metric, 1) < 0 else np.maximum
-    for at, colour in enumerate(colours):
-        reached = [c for c in scored if len(c.rung_scores) > at]
-        if marks := sorted((c.rung_seconds[at], c.rung_scores[at]) for c in reached):
-            times, scores = np.array([*marks, (summary.seconds, marks[-1][1])]).T
+    for i, colour in enumerate(colours):
+        reached = [c for c in scored if len(c.rung_scores) > i]
+        if points := sorted((c.rung_seconds[i], c.rung_scores[i]) for c in reached):
+            times, scores = np.array([*points, (summary.seconds, points[-1][1])]).T
             best = running_best.accumulate(scores)
             style = {"color": colour, "marker": "o", "markersize": 3.5, "markevery": [0]}
-            axes.step(times / unit, best, where="post", label=budget(summary, at), **style)
+            axes.step(times / unit, best, where="post", label=budget(summary, i), **style)
     axes.set(xlabel=f"Running time ({unit_name})", ylabel=metric_title(summary.metric))
     canvas.score_ticks(axes.yaxis, summary.metric)
     canvas.legend_beside(axes, "Best at")
@@ -106,8 +106,8 @@ def score_against_size(
     star: int | None = None,
     names: Sequence[str] = (),
 ) -> Figure:
-    """`star` is the place of one to mark. With `names`, the points are numbered and listed."""
-    names = [f"{at + 1}  {canvas.label(name, 36)}" for at, name in enumerate(names)]
+    """`star` is the index of a point to mark. With `names`, points are numbered and listed."""
+    names = [f"{i + 1}  {canvas.label(name, 36)}" for i, name in enumerate(names)]
     figure, axes = canvas.panel((2.7, max(2.2, 0.16 * len(names))))
     x, y = np.maximum(sizes, 1), np.array(scores)
     front = pareto_front(sizes, [merit(metric, score) for score in scores])
@@ -115,8 +115,8 @@ def score_against_size(
     axes.scatter(x, y, s=16, color=canvas.BLUE, linewidths=0, zorder=2.5)
     if star is not None:
         axes.scatter(x[star], y[star], **_STAR)
-    for at in range(len(names)):
-        axes.annotate(str(at + 1), (x[at], y[at]), (5, 3), textcoords="offset points")
+    for i in range(len(names)):
+        axes.annotate(str(i + 1), (x[i], y[i]), (5, 3), textcoords="offset points")
     if names:
         axes.text(1.06, 1, "\n".join(names), transform=axes.transAxes, va="top")
     axes.set(xscale="log", xlabel="Parameters", ylabel=metric_title(metric))

@@ -33,10 +33,10 @@ def curves(epochs: pd.DataFrame) -> Figure:
 
 
 def _lines(axes: Axes, epochs: pd.DataFrame, column: str, colour: str, name: str) -> None:
-    """One per fold, under one entry in the legend."""
+    """Plot a line per fold, with one legend entry for all."""
     if column not in epochs:
         return
-    for at, (_, fold) in enumerate(epochs.dropna(subset=column).groupby("fold")):
+    for i, (_, fold) in enumerate(epochs.dropna(subset=column).groupby("fold")):
         marker = "." if len(fold) < 5 else ""
         x, y = fold.epoch.to_numpy(), fold[column].to_numpy()
-        axes.plot(x, y, marker=marker, color=colour, lw=1.1, alpha=0.8, label="" if at else name)
+        axes.plot(x, y, marker=marker, color=colour, lw=1.1, alpha=0.8, label="" if i else name)

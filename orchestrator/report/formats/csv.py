@@ -10,20 +10,18 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 def table(table: Table) -> str:
     columns = [
-        (at, part)
-        for at in range(len(table.header))
-        for part in dict.fromkeys(part for row in table.rows for part in row[at].data) or [""]
+        (i, part)
+        for i in range(len(table.header))
+        for part in dict.fromkeys(part for row in table.rows for part in row[i].data) or [""]
     ]
-    lines: list[list[float | str]] = [
-        [f"{table.header[at]} {part}".rstrip() for at, part in columns]
-    ]
-    lines += [[row[at].data.get(part, "") for at, part in columns] for row in table.rows]
+    lines: list[list[float | str]] = [[f"{table.header[i]} {part}".rstrip() for i, part in columns]]
+    lines += [[row[i].data.get(part, "") for i, part in columns] for row in table.rows]
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+    csv.writer(text, lineterminator="\n").writerows(map(_escape_formula, line) for line in lines)
     return text.getvalue()
 
 
-def _inert(value: float | str) -> float | str:
+def _escape_formula(value: float | str) -> float | str:
     if not isinstance(value, str):
         return value
     text = printable(value)

@@ -12,7 +12,7 @@ _ROWS = 40  # a tabular cannot break across pages
 _LATIN = {*map(chr, range(0x180)), *"−—…†\u2018\u2019“”€"}
 _NOT_IN_DEFAULT_FONT = set("«»ÐðÞþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų")
 _OVERRIDES = {
-    **{symbol: f"{{{symbol}}}" for symbol in "[]*`"},  # which a line break or a ligature would take
+    **{symbol: f"{{{symbol}}}" for symbol in "[]*`"},  # special after \\ or in ligatures
     "|": r"\textbar",  # the default font has a dash in its place
     '"': r"{\ttfamily\char34}",
     "–": "--",
@@ -42,7 +42,7 @@ _ENCODER = latexencode.UnicodeToLatexEncoder(
 
 def table(table: Table) -> str:
     comments = "".join(f"% {escape(line)}\n" for line in (table.caption, *table.notes))
-    parts = [table.rows[at : at + _ROWS] for at in range(0, len(table.rows), _ROWS)]
+    parts = [table.rows[i : i + _ROWS] for i in range(0, len(table.rows), _ROWS)]
     return comments + "\\par\\medskip\n".join(_tabular(table, rows) for rows in parts)
 
 
@@ -56,7 +56,7 @@ def _tabular(table: Table, rows: list[list[Cell]]) -> str:
 
 
 def _line(texts: Iterable[str]) -> str:
-    # A rule would take an opening parenthesis as its own argument.
+    # booktabs would read a leading parenthesis as an argument of the rule above it.
     return re.sub(r"^\(", "{(}", " & ".join(map(escape, texts))) + " \\\\\n"
 
 

@@ -26,14 +26,14 @@ def section(winner: Winner, results: Results) -> Section:
 def _extremes(winner: Winner) -> Iterator[Text]:
     counts, classes = winner.held_out.counts, winner.summary.classes
     f1 = counts.f1
-    order = [at for at in np.argsort(-f1, kind="stable") if counts.positives[at]]
+    order = [i for i in np.argsort(-f1, kind="stable") if counts.positives[i]]
     if len(set(f1[order])) < 2:
         return
     shown = min(_EXTREMES, len(order) // 2)
-    strongest = [at for at in order[:shown] if f1[at] > f1[order[-1]]]
-    weakest = [at for at in order[::-1][:shown] if f1[at] < f1[order[0]]]
-    for word, places in (("Strongest", strongest), ("Weakest", weakest)):
-        named = ", ".join(f"{classes[at]} ({f1[at]:.1%})" for at in places)
+    strongest = [i for i in order[:shown] if f1[i] > f1[order[-1]]]
+    weakest = [i for i in order[::-1][:shown] if f1[i] < f1[order[0]]]
+    for word, indices in (("Strongest", strongest), ("Weakest", weakest)):
+        named = ", ".join(f"{classes[i]} ({f1[i]:.1%})" for i in indices)
         yield Text(f"{word} classes by F1: {named}.")
 
 
@@ -51,11 +51,11 @@ def _per_class(winner: Winner) -> Table:
     records: list[dict[str, Entry]] = [
         {
             "Class": name,
-            f"{side} images": cells.count(counts.positives[at]),
-            **{title: cells.share(values[at]) for title, values in shares.items()},
-            "AUC": cells.score("auc", held_out.class_auc[at]),
+            f"{side} images": cells.count(counts.positives[i]),
+            **{title: cells.share(values[i]) for title, values in shares.items()},
+            "AUC": cells.score("auc", held_out.class_auc[i]),
         }
-        for at, name in enumerate(winner.summary.classes)
+        for i, name in enumerate(winner.summary.classes)
     ]
     meaning = "the right share of its images, so it equals its recall"
     if held_out.multilabel:
@@ -70,22 +70,21 @@ def _per_class(winner: Winner) -> Table:
 def _confused_pairs(winner: Winner) -> Iterator[Table]:
     held_out, classes = winner.held_out, winner.summary.classes
     matrix = held_out.confusions
-    places = np.unravel_index(np.argsort(-matrix, axis=None, kind="stable")[:_PAIRS], matrix.shape)
+    indices = np.unravel_index(np.argsort(-matrix, axis=None, kind="stable")[:_PAIRS], matrix.shape)
     records: list[dict[str, Entry]] = [
         {
             "True class": classes[true],
-            "Taken for": classes[claimed],
-            "Images": cells.count(matrix[true, claimed]),
+            "Taken for": classes[predicted],
+            "Images": cells.count(matrix[true, predicted]),
             "Share of the true class": cells.share(
-                matrix[true, claimed] / held_out.counts.positives[true]
+                matrix[true, predicted] / held_out.counts.positives[true]
             ),
         }
-        for true, claimed in zip(*places, strict=True)
-        if matrix[true, claimed]
+        for true, predicted in zip(*indices, strict=True)
+        if matrix[true, predicted]
     ]
-    notes = [
-        "Images in which one class was missed and the other wrongly claimed."
-    ] * held_out.multilabel
+    note = "Images in which one class was missed and the other wrongly claimed."
+    notes = [note] if held_out.multilabel else []
     if records:
         yield Table.of(f"{winner.name}-confused-pairs", "The most confused pairs", records, notes)
 
@@ -101,7 +100,7 @@ def _confusion(winner: Winner) -> Iterator[Block]:
         header = ["True class", *classes]
         numbers, caption = held_out.confusion_matrix, f"The confusion matrix of {images}."
         draw = partial(figures.confusion, numbers, classes)
-    if len(classes) <= figures.MOST_NAMED or held_out.multilabel:
+    if len(classes) <= figures.MAX_NAMED_CLASSES or held_out.multilabel:
         rows = [
             [as_cell(c), *map(cells.count, row)] for c, row in zip(classes, numbers, strict=True)
         ]
@@ -112,7 +111,7 @@ def _confusion(winner: Winner) -> Iterator[Block]:
 def _roc(winner: Winner) -> Iterator[Figure]:
     held_out, classes = winner.held_out, winner.summary.classes
     caption = "ROC curves, each class against the rest."
-    if len(classes) > figures.MOST_CURVES:
-        caption += f" The {figures.MOST_CURVES} with the lowest AUC are named."
+    if len(classes) > figures.MAX_NAMED_CURVES:
+        caption += f" The {figures.MAX_NAMED_CURVES} with the lowest AUC are named."
     if any(held_out.rocs):
         yield Figure(f"{winner.name}-roc", caption, partial(figures.roc, held_out, classes))

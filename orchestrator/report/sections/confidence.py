@@ -1,4 +1,4 @@
-"""Whether the winner's confidence means what it says, and what a threshold on it buys."""
+"""The winner's calibration, and its coverage and leakage at confidence thresholds."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from orchestrator.report.figures import confidence as figures
 from orchestrator.report.predictions import Predictions
 from orchestrator.report.results import Results, Winner
 from orchestrator.report.stats.threshold import RISK, choose_threshold, images_needed
-from orchestrator.scores.sample_size import least_worth
+from orchestrator.scores.sample_size import effective_size
 from orchestrator.wording import plural
 
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -22,7 +22,9 @@ def section(winner: Winner, results: Results) -> Section:
         chosen = choose_threshold(
             validation.labels, validation.probabilities, validation.groups, limit
         )
-        blocks.append(_refusal(winner, limit) if chosen is None else _choice(winner, limit, chosen))
+        blocks.append(
+            _not_certified(winner, limit) if chosen is None else _certified(winner, limit, chosen)
+        )
     caption = "Coverage, overkill and leakage as the threshold rises."
     caption += "" if chosen is None else " Black marks the certified threshold."
     coverage = Figure(
@@ -31,7 +33,7 @@ def section(winner: Winner, results: Results) -> Section:
     return Section("Confidence", [*blocks, _table(winner, chosen), coverage, _calibration(winner)])
 
 
-def _choice(winner: Winner, limit: float, chosen: float) -> Text:
+def _certified(winner: Winner, limit: float, chosen: float) -> Text:
     measured, exceeded = "There is no test set to measure it on.", False
     if winner.best.test:
         coverage, leakage = winner.test.at_threshold(chosen)
@@ -46,12 +48,13 @@ def _choice(winner: Winner, limit: float, chosen: float) -> Text:
     return Text(text, "warning" if exceeded else "verdict", main=True)
 
 
-def _refusal(winner: Winner, limit: float) -> Text:
+def _not_certified(winner: Winner, limit: float) -> Text:
     images, needed = len(winner.validation), images_needed(limit)
     why = "given the mistakes among the model's most confident answers"
-    if (worth := least_worth(winner.validation.groups)) < needed:
+    if (size := effective_size(winner.validation.groups)) < needed:
         why = f"as even without a mistake it takes {needed:,}"
-        why += f", and in their groups these count as {worth:,.0f}" * winner.validation.grouped
+        if winner.validation.grouped:
+            why += f", and in their groups these count as {size:,.0f}"
     text = (
         f"{winner.name}: no threshold can be certified for leakage within {100 * limit:g}%. The "
         f"data is too little at {plural(images, 'validation image')}, {why}."
@@ -90,10 +93,11 @@ def _record(predictions: Predictions, threshold: float, chosen: bool) -> dict[st
 
 def _calibration(winner: Winner) -> Figure:
     held_out = winner.held_out
-    # Bars would take a group's images, or an image's answers, for independent.
+    # The error bars assume independence, which groups and several labels an image both break.
     bars = not (held_out.grouped or held_out.multilabel)
+    intervals = ", with 95% intervals" if bars else ""
     caption = (
-        f"Calibration on the {winner.held_out_name} images{', with 95% intervals' * bars}. The "
+        f"Calibration on the {winner.held_out_name} images{intervals}. The "
         f"expected calibration error is {held_out.reliability.error:.2%}."
     )
     draw = partial(figures.calibration, held_out.reliability, held_out.multilabel, bars)

@@ -7,20 +7,20 @@ import numpy as np
 from orchestrator.report import cells
 from orchestrator.report.document import Block, Entry, Figure, Section, Table, Text
 from orchestrator.report.figures import canvas
-from orchestrator.report.figures.pictures import Tile, in_rows, sheet
-from orchestrator.report.results import Results, Winner, gathered, told_apart
+from orchestrator.report.figures.pictures import Tile, image_grid, in_rows
+from orchestrator.report.results import Results, Winner, group_by, number_duplicates
 from orchestrator.wording import plural
 from trainables.data.splits import TEST, TRAIN_ONLY
 from trainables.evidence import Evidence, Pictures
 
-_MOST_ROWS = 15  # classes up to which each has a row of samples
+_MAX_ROWS = 15  # classes up to which each has a row of samples
 _SAMPLES = 8
 _LINE_LENGTH = 14
 
 
 def section(results: Results) -> Section:
-    groups = gathered(results.winners, _split)
-    names = told_apart([group[0].summary.data.name for group in groups], "split")
+    groups = group_by(results.winners, _split)
+    names = number_duplicates([group[0].summary.data.name for group in groups], "split")
     parts = [Section(n, list(_blocks(n, group))) for n, group in zip(names, groups, strict=True)]
     return Section("Data", sections=parts)
 
@@ -56,8 +56,8 @@ def _counts(name: str, evidence: Evidence, classes: list[str], folds: int) -> Ta
         if rows.any()
     }
     records: list[dict[str, Entry]] = [
-        {"Class": label, **{title: cells.count(counts[at]) for title, counts in columns.items()}}
-        for at, label in enumerate([*classes, "All images"])
+        {"Class": label, **{title: cells.count(counts[i]) for title, counts in columns.items()}}
+        for i, label in enumerate([*classes, "All images"])
     ]
     notes = ["An image may have several classes, or none."] if labels.ndim == 2 else []
     return Table.of(f"data-{name}", f"{name}: images of each class", records, notes)
@@ -72,9 +72,9 @@ def _wrapped(label: str) -> str:
     text = canvas.label(label, 2 * _LINE_LENGTH)
     if len(text) <= _LINE_LENGTH:
         return text
-    breaks = [at + 1 for at, each in enumerate(text[:-1]) if each in " _-/"] or [len(text) // 2]
-    at = min(breaks, key=lambda at: abs(2 * at - len(text)))
-    return f"{text[:at]}\n{text[at:]}"
+    breaks = [i + 1 for i, each in enumerate(text[:-1]) if each in " _-/"] or [len(text) // 2]
+    i = min(breaks, key=lambda i: abs(2 * i - len(text)))
+    return f"{text[:i]}\n{text[i:]}"
 
 
 def _samples(name: str, pictures: Pictures, winner: Winner) -> Figure:
@@ -85,13 +85,15 @@ def _samples(name: str, pictures: Pictures, winner: Winner) -> Figure:
     )
     samples = [
         (label, thumbnails[has][:_SAMPLES])
-        for at, label in enumerate(winner.summary.classes)
-        if (has := labels[:, at] == 1 if labels.ndim == 2 else labels == at).any()
+        for i, label in enumerate(winner.summary.classes)
+        if (has := labels[:, i] == 1 if labels.ndim == 2 else labels == i).any()
     ]
     caption = f"Training images of {name}, by class."
-    if len(samples) > _MOST_ROWS:
+    if len(samples) > _MAX_ROWS:
         tiles = [Tile(images[0], _wrapped(label)) for label, images in samples]
-        return Figure(f"samples-{name}", caption, lambda: sheet(in_rows(tiles, 13), 0.62, 0.22))
+        return Figure(
+            f"samples-{name}", caption, lambda: image_grid(in_rows(tiles, 13), 0.62, 0.22)
+        )
     rows = [[Tile(image) for image in images] for _, images in samples]
     names = [canvas.label(label) for label, _ in samples]
-    return Figure(f"samples-{name}", caption, lambda: sheet(rows, 0.45, names=names))
+    return Figure(f"samples-{name}", caption, lambda: image_grid(rows, 0.45, names=names))

@@ -1,4 +1,4 @@
-"""Classifiers on frozen features: AUC by class, and what layer and classifier are worth."""
+"""Classifiers on frozen features: AUC by class, and the best and worst configurations."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from orchestrator.report import cells
 from orchestrator.report.document import Entry, Section, Table
-from orchestrator.report.results import Results, Winner, gathered
+from orchestrator.report.results import Results, Winner, group_by
 from orchestrator.wording import params_text
 
 
@@ -14,8 +14,12 @@ def section(results: Results) -> Section:
     frozen = [winner for winner in results.winners if winner.summary.origin == "frozen"]
     if not frozen:
         return Section("Frozen features")
-    names = {winner: contest.name for contest in results.contests for winner in contest.entrants}
-    groups = gathered(frozen, lambda winner: names.get(winner) or winner)
+    names = {
+        winner: comparison.name
+        for comparison in results.comparisons
+        for winner in comparison.winners
+    }
+    groups = group_by(frozen, lambda winner: names.get(winner) or winner)
     tables = [_auc(names.get(group[0], group[0].name), group) for group in groups]
     return Section("Frozen features", [*tables, _configurations(frozen)])
 
@@ -23,8 +27,8 @@ def section(results: Results) -> Section:
 def _auc(name: str, winners: list[Winner]) -> Table:
     by_sweep = {f"{winner.name} AUC": winner.held_out.class_auc for winner in winners}
     records: list[dict[str, Entry]] = [
-        {"Class": label, **{title: cells.score("auc", auc[at]) for title, auc in by_sweep.items()}}
-        for at, label in enumerate(winners[0].summary.classes)
+        {"Class": label, **{title: cells.score("auc", auc[i]) for title, auc in by_sweep.items()}}
+        for i, label in enumerate(winners[0].summary.classes)
     ]
     means = {title: _mean(auc) for title, auc in by_sweep.items()}
     records.append({"Class": "Mean over classes", **means})
@@ -50,16 +54,16 @@ def _ranks(winner: Winner) -> Iterator[dict[str, Entry]]:
     summary = winner.summary
     ordered = [each for each in summary.ranked() if each.rung_scores]
     uneven = len({len(each.rung_scores) for each in ordered}) > 1
-    places = {0: "best"}
-    places.setdefault(len(ordered) - 1, "worst")
-    places.setdefault((len(ordered) - 1) // 2, "intermediate")
-    for at, place in sorted(places.items()):
-        scores = ordered[at].rung_scores
+    ranks = {0: "best"}
+    ranks.setdefault(len(ordered) - 1, "worst")
+    ranks.setdefault((len(ordered) - 1) // 2, "intermediate")
+    for i, rank in sorted(ranks.items()):
+        scores = ordered[i].rung_scores
         yield {
             "Sweep": winner.name,
             "Backbone": winner.model,
-            "Rank": place,
-            "Configuration": params_text(ordered[at].params) or "as in the study",
+            "Rank": rank,
+            "Configuration": params_text(ordered[i].params) or "as in the study",
             "Metric": cells.metric_name(summary.metric),
             "Score": cells.score(summary.metric, scores[-1]),
             "Folds": cells.count(summary.rungs[len(scores) - 1].folds),

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from orchestrator.report import cells
 from orchestrator.report.document import Entry, Section, Table
-from orchestrator.report.results import Contest, Results, Winner, gathered
+from orchestrator.report.results import Comparison, Results, Winner, group_by
 from orchestrator.report.sections import published
 
 
 def section(results: Results) -> Section:
-    if len(results.contests) < 2:
+    if len(results.comparisons) < 2:
         return Section("Generalisation")
-    tested = [winner for contest in results.contests for winner in contest.entrants]
+    tested = [winner for comparison in results.comparisons for winner in comparison.winners]
     records = [
-        _record(name, row, results.contests)
-        for same in gathered(tested, lambda winner: (winner.model, winner.weights))
+        _record(name, row, results.comparisons)
+        for same in group_by(tested, lambda winner: (winner.model, winner.weights))
         for name, row in _rows(same)
     ]
     notes = ["Each column is another test set: compare down a column, not along a row."]
@@ -24,12 +24,15 @@ def section(results: Results) -> Section:
 
 
 def _rows(winners: list[Winner]) -> Iterator[tuple[str, list[Winner]]]:
-    """A model's sweeps share a row unless two would share a cell: none is picked by its score."""
+    """One row for a model's sweeps, or several if two have the same test set.
+
+    Showing only the better of the two would be choosing by test score.
+    """
     model = winners[0].model
     if _fit_one_row(winners):
         yield model, winners
         return
-    for study in gathered(winners, _study):
+    for study in group_by(winners, _study):
         if _fit_one_row(study) and len(study) > 1:
             yield f"{model} ({_study(study[0])})", study
         else:
@@ -44,14 +47,14 @@ def _fit_one_row(winners: list[Winner]) -> bool:
     return len({winner.summary.data.test_fingerprint for winner in winners}) == len(winners)
 
 
-def _record(name: str, row: list[Winner], contests: list[Contest]) -> dict[str, Entry]:
+def _record(name: str, row: list[Winner], comparisons: list[Comparison]) -> dict[str, Entry]:
     record: dict[str, Entry] = {"Model": name, "Weights": row[0].weights}
-    for contest in contests:
-        metric, measured, cited = contest.metric, None, None
-        if winner := next((each for each in row if each in contest.entrants), None):
+    for comparison in comparisons:
+        metric, measured, cited = comparison.metric, None, None
+        if winner := next((each for each in row if each in comparison.winners), None):
             estimate = winner.estimate(metric)
             measured = cells.score(metric, estimate.value, estimate.interval)
             cited = cells.score(metric, winner.published.get(metric))
-        title = f"{contest.name} {cells.metric_name(metric)}"
+        title = f"{comparison.name} {cells.metric_name(metric)}"
         record |= {title: measured, f"Published {title}": cited}
     return record

@@ -1,4 +1,4 @@
-"""The winner at work on single images, and a look inside it."""
+"""The winner's predictions on single images, its kernels and its feature maps."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from trainables.evidence import Pictures
 from trainables.metrics import worst_mistakes
 
 _SHOWN, _COLUMNS = 16, 8
-_NAME_LENGTH, _MOST_LINES = 16, 3
+_NAME_LENGTH, _MAX_LINES = 16, 3
 _WITHHELD = (
     "The images were kept off this tracking server, so none are shown. "
     "A new sweep with `data.share_pictures: true` sends thumbnails."
@@ -23,7 +23,9 @@ _WITHHELD = (
 
 def section(winner: Winner, results: Results) -> Section:
     pictures, kernels = winner.source.pictures, winner.source.evidence.kernels
-    blocks: list[Block] = [Text(_WITHHELD)] if pictures is None else [*_answers(winner, pictures)]
+    blocks: list[Block] = (
+        [Text(_WITHHELD)] if pictures is None else [*_prediction_grids(winner, pictures)]
+    )
     if kernels.size:
         caption = "Kernels of the first convolution, each on its own scale."
         blocks.append(Figure(f"{winner.name}-kernels", caption, partial(figures.kernels, kernels)))
@@ -35,54 +37,64 @@ def section(winner: Winner, results: Results) -> Section:
     return Section("Pictures", blocks)
 
 
-def _answers(winner: Winner, pictures: Pictures) -> Iterator[Block]:
+def _prediction_grids(winner: Winner, pictures: Pictures) -> Iterator[Block]:
     held_out, side = winner.held_out, winner.held_out_name
     thumbnails = dict(zip(pictures.rows.tolist(), pictures.thumbnails, strict=True))
-    for name, places, caption in (
-        ("examples", example_places(winner), f"Random {side} images, with answer and confidence."),
-        ("mistakes", mistake_places(held_out), f"The most confident mistakes on {side} images."),
+    for name, indices, caption in (
+        ("examples", example_indices(winner), f"Random {side} images, with answer and confidence."),
+        ("mistakes", mistake_indices(held_out), f"The most confident mistakes on {side} images."),
     ):
         tiles = [
-            _tile(thumbnails[held_out.rows[at]], held_out, at, winner.summary.classes)
-            for at in places[np.isin(held_out.rows[places], pictures.rows)][:_SHOWN]
+            _tile(thumbnails[held_out.rows[i]], held_out, i, winner.summary.classes)
+            for i in indices[np.isin(held_out.rows[indices], pictures.rows)][:_SHOWN]
         ]
         if tiles:
-            draw = partial(figures.sheet, figures.in_rows(tiles, _COLUMNS), 0.9, 0.42)
-            key = " A × marks a class that is wrongly claimed." * held_out.multilabel
+            draw = partial(figures.image_grid, figures.in_rows(tiles, _COLUMNS), 0.9, 0.42)
+            key = " A × marks a class that is wrongly claimed." if held_out.multilabel else ""
             yield Figure(f"{winner.name}-{name}", caption + key, draw)
     if not held_out.wrong.any():
         yield Text(f"The winner makes no mistake on the {side} images.")
 
 
-def example_places(winner: Winner) -> np.ndarray:
-    """In `held_out`, by the draw that chose the thumbnails; among all of those, mistakes abound."""
+def example_indices(winner: Winner) -> np.ndarray:
+    """Indices in `held_out` of the random examples that the slot drew.
+
+    Drawing anew from the stored thumbnails would be biased, as they include the worst mistakes.
+    """
     drawn, rows = winner.source.evidence.examples, winner.held_out.rows
     order = np.argsort(rows)
     return order[rows[order].searchsorted(drawn)]
 
 
-def mistake_places(predictions: Predictions) -> np.ndarray:
+def mistake_indices(predictions: Predictions) -> np.ndarray:
     return worst_mistakes(predictions.labels, predictions.probabilities)
 
 
 def _tile(
-    pixels: np.ndarray, answers: Predictions, at: int, classes: Sequence[str]
+    pixels: np.ndarray, predictions: Predictions, i: int, classes: Sequence[str]
 ) -> figures.Tile:
     def name(number: int | np.integer) -> str:
         return canvas.label(classes[int(number)], _NAME_LENGTH)
 
-    chances = answers.probabilities[at]
-    claimed = sorted(np.flatnonzero(answers.claimed[at]), key=lambda each: -chances[each])
-    missed = np.flatnonzero(answers.outcomes.fn[at])
-    if answers.multilabel:
-        false = answers.outcomes.fp[at]
+    probabilities = predictions.probabilities[i]
+    predicted = sorted(
+        np.flatnonzero(predictions.predicted[i]), key=lambda each: -probabilities[each]
+    )
+    fn = np.flatnonzero(predictions.outcomes.fn[i])
+    if predictions.multilabel:
+        fp = predictions.outcomes.fp[i]
         lines = [
-            f"{'× ' if false[each] else ''}{name(each)} ({chances[each]:.0%})" for each in claimed
+            f"{'× ' if fp[each] else ''}{name(each)} ({probabilities[each]:.0%})"
+            for each in predicted
         ]
-        lines += [f"missed {name(each)} ({chances[each]:.0%})" for each in missed]
-        right = [not false[each] for each in claimed] + [False] * len(missed)
+        lines += [f"missed {name(each)} ({probabilities[each]:.0%})" for each in fn]
+        right = [not fp[each] for each in predicted] + [False] * len(fn)
         lines = [lines[each] for each in np.argsort(right, kind="stable")] or ["no class"]
     else:
-        lines = [f"{name(claimed[0])} ({chances.max():.0%})", *(f"true: {name(n)}" for n in missed)]
-    lines = [*lines[:_MOST_LINES], *["…"] * (len(lines) > _MOST_LINES)]
-    return figures.Tile(pixels, "\n".join(lines), canvas.RED if answers.wrong[at] else "black")
+        lines = [
+            f"{name(predicted[0])} ({probabilities.max():.0%})",
+            *(f"true: {name(n)}" for n in fn),
+        ]
+    if len(lines) > _MAX_LINES:
+        lines = [*lines[:_MAX_LINES], "…"]
+    return figures.Tile(pixels, "\n".join(lines), canvas.RED if predictions.wrong[i] else "black")

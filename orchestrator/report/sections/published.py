@@ -1,4 +1,4 @@
-"""Reference figures from a study file, which several tables show beside the measured ones."""
+"""Published scores from a study file, as columns and notes for the tables of other sections."""
 
 from collections.abc import Sequence
 
@@ -18,9 +18,9 @@ def notes(winners: Sequence[Winner]) -> list[str]:
     cited = [(each, each.summary.study.published) for each in winners]
     sources = dict.fromkeys(source.source for each, source in cited if source and each.published)
     withheld = [each.name for each, source in cited if source and not each.published]
-    said = [f"Published figures were not measured here. Source: {'; '.join(sources)}."] * bool(
-        sources
-    )
+    sentences = []
+    if sources:
+        sentences.append(f"Published figures were not measured here. Source: {'; '.join(sources)}.")
     if withheld:
-        said.append(f"No published figures for {cells.joined(withheld)}: not the full data.")
-    return said
+        sentences.append(f"No published figures for {cells.joined(withheld)}: not the full data.")
+    return sentences

@@ -8,14 +8,14 @@ from orchestrator.report import cells
 from orchestrator.report.document import Attachment, Block, Entry, Figure, Section, Table, Text
 from orchestrator.report.figures import search as figures
 from orchestrator.report.results import ReportedSweep, Winner
-from orchestrator.report.stats.search import FEWEST_FOR_IMPORTANCE, edge_of, importances
-from orchestrator.report.verdict import fold_verdict
+from orchestrator.report.stats.inference import ALPHA, across_folds_p
+from orchestrator.report.stats.search import MIN_FOR_IMPORTANCE, edge_of, importances
 from orchestrator.state.summary import Summary
 from orchestrator.study.space import Dimension, Range
-from orchestrator.wording import duration, plural, value_text
+from orchestrator.wording import duration, plural, score_text, value_text
 from trainables.metrics import merit
 
-_FEWEST_FOR_FRONT = 5
+_MIN_FOR_PARETO_FRONT = 5
 
 
 def section(sweep: ReportedSweep) -> Section:
@@ -29,7 +29,8 @@ def section(sweep: ReportedSweep) -> Section:
 
 def _winning(winner: Winner) -> Iterator[Block]:
     params, dimensions = winner.best.params, winner.summary.study.space.dimensions
-    yield Text(f"{winner.name}: {fold_verdict(winner)}", "verdict", main=len(winner.scored) > 1)
+    verdict = f"{winner.name}: {_runner_up_verdict(winner)}"
+    yield Text(verdict, "verdict", main=len(winner.scored) > 1)
     edges = {key: edge_of(dimensions[key], value) for key, value in params.items()}
     records: list[dict[str, Entry]] = [
         {
@@ -50,6 +51,33 @@ def _winning(winner: Winner) -> Iterator[Block]:
         yield Text(text, "warning", main=True)
     caption = "The study file that retrains the winner:"
     yield Attachment(f"{winner.name}-winner", caption, winner.source.winning_study)
+
+
+def _runner_up_verdict(winner: Winner) -> str:
+    """Whether the winner is separable from its sweep's runner-up."""
+    summary, best = winner.summary, winner.best
+    others = [each for each in summary.ranked() if each.number != best.number and each.rung_scores]
+    if not others:
+        return "No other candidate has a score, so there is no runner-up to compare with."
+    runner_up, folds = others[0], summary.study.data.folds
+    both = f"the winner (#{best.number}) is separable from the runner-up (#{runner_up.number})"
+    if folds == 1:
+        return f"One split cannot show whether {both}; that takes several folds."
+    if (shared := len(runner_up.folds)) < 2:
+        return f"It is untested whether {both}, which stopped before finishing two folds."
+    own = summary.candidates[best.number].folds[:shared]
+    validation = winner.validation
+    images = validation.only(winner.source.evidence.sides[validation.rows] < shared)
+    p = across_folds_p(own, runner_up.folds, folds, images.sample(summary.metric))
+    means = [score_text(summary.metric, sum(each) / shared) for each in (own, runner_up.folds)]
+    counted = plural(len(images), "image")
+    why = f"{cells.p_text(p)}, allowing for overlapping training sets and {counted}"
+    separable = "separable" if p < ALPHA else "not separable"
+    return (
+        f"The winner (#{best.number}) is {separable} from the runner-up (#{runner_up.number}): "
+        f"{cells.metric_name(summary.metric)} {means[0]} against {means[1]} on the "
+        f"{shared} folds that both finished ({why})."
+    )
 
 
 def _span(dimension: Dimension) -> str:
@@ -81,18 +109,18 @@ def _candidates(sweep: ReportedSweep) -> Table:
 
 def _savings(summary: Summary) -> Iterator[Text]:
     """A candidate that failed or is still training has saved nothing, so it does not count."""
-    judged = [each for each in summary.candidates if each.state in ("complete", "pruned")]
+    ended = [each for each in summary.candidates if each.state in ("complete", "pruned")]
     cost, unit = summary.rungs[-1].cost, "epoch" if summary.study.has_epochs else "fit"
-    trained, full = sum(each.epochs for each in judged), cost * len(judged)
+    trained, full = sum(each.epochs for each in ended), cost * len(ended)
     if trained < full:
-        spent = sum(each.seconds for each in judged)
-        saved = sum(each.seconds * (cost / each.epochs - 1) for each in judged if each.epochs)
+        spent = sum(each.seconds for each in ended)
+        saved = sum(each.seconds * (cost / each.epochs - 1) for each in ended if each.epochs)
         yield Text(
             f"Early stopping saved {1 - trained / full:.0%} of the training: {trained:,} of "
             f"{plural(full, unit)} were run, in {duration(spent)} of slot time. At each "
             f"candidate's own pace the rest would have taken about {duration(saved)}."
         )
-    elif judged:
+    elif ended:
         yield Text(f"Early stopping saved nothing: it took the full {plural(full, unit)}.")
 
 
@@ -105,7 +133,7 @@ def _parameters(sweep: ReportedSweep) -> Iterator[Block]:
     shares = importances(tried, merits + [-math.inf] * len(diverged))
     if not shares:
         yield Text(
-            f"Parameter importance needs two varied parameters, and {FEWEST_FOR_IMPORTANCE} "
+            f"Parameter importance needs two varied parameters, and {MIN_FOR_IMPORTANCE} "
             "candidates with differing scores."
         )
     yield Figure(
@@ -129,15 +157,15 @@ def _progress(sweep: ReportedSweep) -> Figure:
 
 
 def _size(sweep: ReportedSweep) -> Iterator[Block]:
-    """At the largest budget that enough candidates of different sizes reached."""
+    """Score against size, at the last rung that enough candidates of different sizes reached."""
     summary = sweep.summary
     for rung in reversed(range(len(summary.rungs))):
         reached = sweep.ranked_at(rung)
         sizes = [each.parameters or 0 for each in reached]
-        if len(set(sizes)) > 1 and (len(reached) >= _FEWEST_FOR_FRONT or rung == 0):
+        if len(set(sizes)) > 1 and (len(reached) >= _MIN_FOR_PARETO_FRONT or rung == 0):
             scores = [each.rung_scores[rung] for each in reached]
-            places = {each.number: at for at, each in enumerate(reached)}
-            star = places.get(summary.best.number) if summary.best else None
+            index_of = {each.number: i for i, each in enumerate(reached)}
+            star = index_of.get(summary.best.number) if summary.best else None
             budget = cells.budget(summary, rung)
             yield Figure(
                 f"{sweep.name}-size",

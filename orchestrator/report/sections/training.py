@@ -11,7 +11,7 @@ from orchestrator.report.results import Results, Winner
 
 def section(winner: Winner, results: Results) -> Section:
     epochs = pd.DataFrame(winner.source.curves)
-    if "lr" not in epochs:  # fitted in one go
+    if "lr" not in epochs:  # a classifier without epochs, such as an SVM
         return Section("Training")
     caption = (
         "The winner's curves, a line per fold, and its learning rate. Training figures are taken "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.report import cells
 from orchestrator.report.document import Entry, Section, Table, Text
-from orchestrator.report.results import Choice, Results, Winner, gathered
+from orchestrator.report.results import Ranking, Results, Winner, group_by
 from orchestrator.report.sections import published
 
 _NOTE = (
@@ -21,15 +21,15 @@ def section(results: Results) -> Section:
     records = [_record(winner, folds) for winner in winners]
     notes = [_NOTE, *published.notes([winner for winner in winners if not winner.best.test])]
     table = Table.of("cross-validation", "Each winner's folds", records, notes, main=True)
-    return Section("Cross-validation", [*_choices(winners), table])
+    return Section("Cross-validation", [*_recommendations(winners), table])
 
 
-def _choices(winners: list[Winner]) -> Iterator[Text]:
-    """For sweeps without a test set. The others have theirs in the comparison."""
+def _recommendations(winners: list[Winner]) -> Iterator[Text]:
+    """Recommendations among sweeps without a test set. The comparison covers the others."""
     untested = [winner for winner in winners if not winner.best.test]
-    for group in gathered(untested, lambda winner: winner.summary.data.name):
+    for group in group_by(untested, lambda winner: winner.summary.data.name):
         if len(group) > 1:
-            text = f"{group[0].summary.data.name}, without a test set: {Choice(group).sentence}"
+            text = f"{group[0].summary.data.name}, without a test set: {Ranking(group).sentence}"
             yield Text(text, "verdict", main=True)
 
 
@@ -41,7 +41,7 @@ def _record(winner: Winner, folds: int) -> dict[str, Entry]:
         "Sweep": winner.name,
         "Data": winner.summary.data.name,
         "Metric": cells.metric_name(metric),
-        **{f"Fold {at + 1}": cells.score(metric, by_fold.get(at)) for at in range(folds)},
+        **{f"Fold {i + 1}": cells.score(metric, by_fold.get(i)) for i in range(folds)},
         "Mean (chose the winner)": cells.score(metric, best.mean),
         "Spread": cells.score(metric, best.std) if len(scores) > 1 else None,
         "Test": cells.score(metric, (best.test or {}).get(metric)),

@@ -1,1 +1,1 @@
-"""Intervals and tests, on arrays alone."""
+"""Confidence intervals, significance tests and parameter importance."""

@@ -1,7 +1,7 @@
-"""How far a score may be off, and whether two scores differ by more than chance.
+"""Confidence intervals for scores, and significance tests between two scores.
 
-The spread that a sample shows can be far too small: a perfect score shows none, and neither do two
-images of a rare class that are both right. So each method also has a floor, from the sample's size.
+A small sample can understate the variance badly: a perfect score has none, and neither do two
+correct images of a rare class. So each method has a lower bound that follows from the sample size.
 """
 
 from collections.abc import Sequence
@@ -12,17 +12,12 @@ import numpy as np
 from scipy import special, stats
 
 from orchestrator.report.predictions import Predictions
-from orchestrator.report.stats.groups import (
-    count_groups,
-    fewest_of_a_class,
-    standard_error,
-)
-from orchestrator.report.stats.jackknife import class_scores, leave_one_out
-from orchestrator.scores.sample_size import Sample
+from orchestrator.report.stats.jackknife import class_scores, leave_one_out, standard_error
+from orchestrator.scores.sample_size import Sample, count_groups, fewest_groups_per_class
 from trainables.metrics import FROM_PROBABILITIES, MEANS_OVER_IMAGES, losses
 
 ALPHA = 0.05
-_NO_SPREAD = 1e-12
+_EPSILON = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +29,8 @@ class Estimate:
     predictions: Predictions
 
     @cached_property
-    def hits(self) -> np.ndarray | None:
-        """Which images are right, if the score is just the share of those."""
+    def correct(self) -> np.ndarray | None:
+        """Which images are correct, for single-label accuracy and top-5; otherwise None."""
         if self.metric == "top5":
             # As in scikit-learn, a tie goes to the later class.
             top = np.argsort(self.predictions.probabilities, axis=1, kind="stable")[:, -5:]
@@ -45,14 +40,15 @@ class Estimate:
 
     @cached_property
     def left_out(self) -> np.ndarray:
-        if self.hits is not None:
-            return (self.hits.sum() - self.hits) / (len(self.hits) - 1)
+        """(N,): the score without each image."""
+        if self.correct is not None:
+            return (self.correct.sum() - self.correct) / (len(self.correct) - 1)
         return leave_one_out(self.metric, self.predictions)
 
     @property
     def exact(self) -> bool:
-        """Whether the methods for a share of independent images apply."""
-        return self.hits is not None and not self.predictions.grouped
+        """Whether the score is a binomial proportion, so that Wilson and McNemar apply."""
+        return self.correct is not None and not self.predictions.grouped
 
     @cached_property
     def sample(self) -> Sample:
@@ -60,111 +56,117 @@ class Estimate:
 
     @cached_property
     def terms(self) -> np.ndarray:
-        """Each class's score if this is their mean, or else just the score."""
+        """The per-class scores if the metric is their mean, or else the score alone."""
         by_class = self.sample.by_class
         return class_scores(self.metric, self.predictions) if by_class else np.array([self.value])
 
     @cached_property
-    def mistake_costs(self) -> np.ndarray:
-        """(N,): each image's loss if the model's answer had been wrong, at the least."""
-        chances, multilabel = self.predictions.probabilities, self.predictions.multilabel
+    def mistake_losses(self) -> np.ndarray:
+        """(N,): the smallest loss that each image would have if its prediction were wrong."""
+        probabilities, multilabel = self.predictions.probabilities, self.predictions.multilabel
         if multilabel:
-            return losses(np.minimum(chances, 1 - chances)).mean(1)
-        return losses(np.partition(chances, -2, axis=1)[:, -2])
+            return losses(np.minimum(probabilities, 1 - probabilities)).mean(1)
+        return losses(np.partition(probabilities, -2, axis=1)[:, -2])
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
-        """None where there are too few groups to show any spread."""
+        """The 95% interval, or None if there are too few groups to estimate a variance."""
         images = len(self.predictions)
         if self.exact:
-            return share_interval(round(self.value * images), images)
-        error, freedom = _noise(self.metric, self.left_out, self.predictions)
-        reach = float(stats.t.isf(ALPHA / 2, freedom)) * error
-        if np.isnan(reach) and self.hits is None:
+            return wilson_interval(round(self.value * images), images)
+        error, dof = _error_and_dof(self.metric, self.left_out, self.predictions)
+        margin = float(stats.t.isf(ALPHA / 2, dof)) * error
+        if np.isnan(margin) and self.correct is None:
             return None
         if self.metric == "loss":
-            return _loss_interval(self.value, reach, self.mistake_costs.mean(), self.sample)
-        return _score_interval(self.value, reach, self.sample)
+            return _loss_interval(self.value, margin, self.mistake_losses.mean(), self.sample)
+        return _score_interval(self.value, margin, self.sample)
 
     @property
     def test_name(self) -> str:
-        over = " over groups" * self.predictions.grouped
-        return "exact McNemar test" if self.exact else f"paired jackknife t-test{over}"
+        suffix = " over groups" if self.predictions.grouped else ""
+        return "exact McNemar test" if self.exact else f"paired jackknife t-test{suffix}"
 
 
-def share_interval(hits: int, count: int) -> tuple[float, float]:
-    ends = stats.binomtest(hits, count).proportion_ci(1 - ALPHA, "wilson")
+def wilson_interval(successes: int, count: int) -> tuple[float, float]:
+    ends = stats.binomtest(successes, count).proportion_ci(1 - ALPHA, "wilson")
     return float(ends.low), float(ends.high)
 
 
-def _noise(metric: str, left_out: np.ndarray, predictions: Predictions) -> tuple[float, int]:
+def _error_and_dof(
+    metric: str, left_out: np.ndarray, predictions: Predictions
+) -> tuple[float, int]:
     """The standard error and its degrees of freedom."""
     groups = predictions.groups
     error = standard_error(left_out, groups)
     if metric in MEANS_OVER_IMAGES or not predictions.grouped:
         return error, count_groups(groups) - 1
-    # A mean over classes is as unsure as the class with the fewest groups, whose own mean has
-    # taken up one group's worth of their spread.
-    fewest = fewest_of_a_class(predictions.truth, groups)
+    # For a mean over classes, the class with the fewest groups sets the degrees of freedom and
+    # Bessel's correction.
+    fewest = fewest_groups_per_class(predictions.truth, groups)
     return (error * np.sqrt(fewest / (fewest - 1)) if fewest > 1 else np.nan), fewest - 1
 
 
-def _seen_share(sample: Sample) -> float:
-    """The kinds of image that the sample shows make up at least this share of all images."""
-    return (ALPHA / 2) ** (1 / sample.cautious_size)
+def _covered_share(sample: Sample) -> float:
+    """A lower bound on the share of the population that resembles the sampled images.
 
-
-def _score_interval(score: float, reach: float, sample: Sample) -> tuple[float, float]:
-    """Korn and Graubard's: Clopper-Pearson, on as many independent images as would be as noisy.
-
-    Those are never more than the sample's size. Images that look alike say nothing of a rarer kind
-    that it may have missed, so the interval leaves room for those to be all wrong, or all right.
+    A kind of image that is commoner than the remainder would almost surely have been sampled.
     """
-    size, seen = sample.cautious_size, _seen_share(sample)
-    if reach > _NO_SPREAD and 0 < score < 1:
-        size = min(score * (1 - score) * (stats.norm.isf(ALPHA / 2) / reach) ** 2, sample.size())
-    hits, misses = score * size, (1 - score) * size
-    low = special.betaincinv(hits, misses + 1, ALPHA / 2) if hits > 0 else 0
-    high = special.betaincinv(hits + 1, misses, 1 - ALPHA / 2) if misses > 0 else 1
-    return float(min(low, score * seen)), float(max(high, 1 - (1 - score) * seen))
+    return (ALPHA / 2) ** (1 / sample.conservative_size)
 
 
-def _loss_interval(loss: float, reach: float, cost: float, sample: Sample) -> tuple[float, float]:
-    """The t interval, with room for a missed kind of image that has no loss, or a mistake's."""
-    seen = _seen_share(sample)
-    low, high = min(loss - reach, loss * seen), loss + reach + cost * (1 - seen)
+def _score_interval(score: float, margin: float, sample: Sample) -> tuple[float, float]:
+    """Korn and Graubard's interval: Clopper-Pearson at the sample size that `margin` implies.
+
+    That size is capped at the real one. The interval is then widened, so that kinds of image which
+    the sample missed may be all wrong or all right.
+    """
+    size, covered = sample.conservative_size, _covered_share(sample)
+    if margin > _EPSILON and 0 < score < 1:
+        size = min(score * (1 - score) * (stats.norm.isf(ALPHA / 2) / margin) ** 2, sample.size())
+    correct, wrong = score * size, (1 - score) * size
+    low = special.betaincinv(correct, wrong + 1, ALPHA / 2) if correct > 0 else 0
+    high = special.betaincinv(correct + 1, wrong, 1 - ALPHA / 2) if wrong > 0 else 1
+    return float(min(low, score * covered)), float(max(high, 1 - (1 - score) * covered))
+
+
+def _loss_interval(loss: float, margin: float, cost: float, sample: Sample) -> tuple[float, float]:
+    """The t interval, widened so that unsampled kinds of image may have a loss of 0 or `cost`."""
+    covered = _covered_share(sample)
+    low, high = min(loss - margin, loss * covered), loss + margin + cost * (1 - covered)
     return float(max(low, 0)), float(high)
 
 
 def paired_p(one: Estimate, other: Estimate) -> float:
-    """Two-sided, for two models' scores on the same images in the same order."""
-    if one.hits is None or other.hits is None:
-        differing = (one.predictions.claimed != other.predictions.claimed).any(1)
+    """The two-sided p-value for two models' scores on the same images in the same order."""
+    if one.correct is None or other.correct is None:
+        differing = (one.predictions.predicted != other.predictions.predicted).any(1)
     else:
-        differing = one.hits != other.hits
+        differing = one.correct != other.correct
         if one.exact and other.exact:
-            wins, count = int(one.hits[differing].sum()), int(differing.sum())
+            wins, count = int(one.correct[differing].sum()), int(differing.sum())
             return float(stats.binomtest(wins, count).pvalue) if count else 1.0
     shared = min(one.predictions, other.predictions, key=lambda each: count_groups(each.groups))
-    error, freedom = _noise(one.metric, one.left_out - other.left_out, shared)
-    p = _two_sided(one.value - other.value, np.maximum(error, _least_error(one, other)), freedom)
+    error, dof = _error_and_dof(one.metric, one.left_out - other.left_out, shared)
+    p = _t_test_p(one.value - other.value, np.maximum(error, _min_error(one, other)), dof)
     if one.metric in FROM_PROBABILITIES:
         return p
-    # The t distribution is too bold when few answers differ: no exact test could go below this.
+    # The t-test is too liberal when few predictions differ, so bound it by the sign test's least p.
     return max(p, min(2.0 ** (1 - count_groups(shared.groups[differing])), 1.0))
 
 
-def _least_error(one: Estimate, other: Estimate) -> float:
-    """McNemar's standard error, if as few images differed as it takes to make each class's gap.
+def _min_error(one: Estimate, other: Estimate) -> float:
+    """A lower bound on the standard error of the gap between two scores, after McNemar.
 
-    A gap g on n images takes g × n of them, and between equal models each could go either way.
+    A gap g in a class of n images means that at least g × n of them differ. Between equal models,
+    each of those is as likely to favour one as the other.
     """
     sizes = np.minimum(one.sample.class_sizes(), other.sample.class_sizes())
     gaps, sizes = np.abs(one.terms - other.terms)[sizes > 0], sizes[sizes > 0]
-    swing = 1.0  # how far one image's score can differ between the two
+    max_difference = 1.0  # how far one image's score can differ between the two
     if one.metric == "loss":
-        swing = max(np.abs(one.mistake_costs - other.mistake_costs).mean(), gaps.max())
-    return float(np.sqrt((swing * gaps / sizes).sum()) / max(len(sizes), 1))
+        max_difference = max(np.abs(one.mistake_losses - other.mistake_losses).mean(), gaps.max())
+    return float(np.sqrt((max_difference * gaps / sizes).sum()) / max(len(sizes), 1))
 
 
 def across_folds_p(
@@ -173,27 +175,30 @@ def across_folds_p(
     """Nadeau and Bengio's corrected t-test, on the two or more of `folds` that both finished.
 
     Folds share training images, so the variance gains the ratio of validation to training images.
-    A few folds can agree by chance, so the gap must also exceed the noise that `sample`, their
-    images, implies for two models that err independently.
+    A few folds can agree by chance, so the gap must also pass a z-test that treats the models'
+    errors on `sample`, the images of those folds, as independent.
     """
     scores = np.array([*zip(one, other, strict=False)])  # (folds that both finished, 2)
     gaps = scores[:, 0] - scores[:, 1]
     error = np.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + 1 / (folds - 1)))
-    least = np.sqrt(sum(_implied_variance(mean, sample) for mean in scores.mean(0)))
-    by_folds = _two_sided(gaps.mean(), error, len(gaps) - 1) if error > _NO_SPREAD else 0.0
-    return max(by_folds, float(2 * stats.norm.sf(abs(gaps.mean()) / least)))
+    min_error = np.sqrt(sum(_implied_variance(mean, sample) for mean in scores.mean(0)))
+    by_folds = _t_test_p(gaps.mean(), error, len(gaps) - 1) if error > _EPSILON else 0.0
+    return max(by_folds, float(2 * stats.norm.sf(abs(gaps.mean()) / min_error)))
 
 
 def _implied_variance(score: float, sample: Sample) -> float:
-    size = sample.cautious_size
+    size = sample.conservative_size
     if sample.metric == "loss":  # mostly a sum of rare mistakes, whose variance is like its mean
         return (score + 2 / size) / size
-    share = (score * size + 2) / (size + 4)  # Agresti and Coull: 50 of 50 is no certainty
+    share = (score * size + 2) / (size + 4)  # Agresti-Coull, so a perfect score has variance
     return share * (1 - share) / size
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false difference among them is at most ALPHA."""
+    """Holm's adjusted p-values.
+
+    statsmodels' `multipletests` forces a garbage collection, which takes a quarter of a second.
+    """
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
@@ -201,6 +206,6 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.tolist()
 
 
-def _two_sided(gap: float, error: float, freedom: int) -> float:
-    """Without any spread the noise is unknown rather than absent, so nothing is concluded."""
-    return float(2 * stats.t.sf(abs(gap) / error, freedom)) if error > _NO_SPREAD else 1.0
+def _t_test_p(gap: float, error: float, dof: int) -> float:
+    """A t-test's p-value. It is 1 if the standard error is 0, as the variance is then unknown."""
+    return float(2 * stats.t.sf(abs(gap) / error, dof)) if error > _EPSILON else 1.0

@@ -13,10 +13,10 @@ from trainables.metrics import Confusion, binary_losses, losses, ratio
 
 
 def leave_one_out(metric: str, predictions: Predictions) -> np.ndarray:
-    """(N,). Not for single-label accuracy or top-5, which are plain shares."""
+    """(N,): the score without each image. Not for single-label accuracy or top-5."""
     if metric == "loss" and not predictions.multilabel:
-        chances = predictions.probabilities[np.arange(len(predictions)), predictions.labels]
-        return _mean_without(losses(chances), np.ones(len(predictions), bool))
+        probabilities = predictions.probabilities[np.arange(len(predictions)), predictions.labels]
+        return _mean_without(losses(probabilities), np.ones(len(predictions), bool))
     total, defined = np.zeros(len(predictions)), np.zeros(len(predictions))
     for scores in _by_class(metric, predictions):
         total += np.nan_to_num(scores)
@@ -34,30 +34,44 @@ def class_scores(metric: str, predictions: Predictions) -> np.ndarray:
     )
 
 
+def standard_error(left_out: np.ndarray, groups: np.ndarray) -> float:
+    """The standard error from leave-one-out scores; NaN if one is undefined, or with one group.
+
+    Images of a group, such as a patient's, tend to err together, so whole groups are left out. A
+    group's effect is taken as the sum of its images' effects, which is exact for a mean.
+    """
+    _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return np.nan
+    effects = np.bincount(members, left_out - left_out.mean())
+    shifts = effects * (len(groups) - 1) / (len(groups) - sizes)
+    return float(np.sqrt((len(sizes) - 1) * np.mean(shifts**2)))
+
+
 def _by_class(metric: str, predictions: Predictions) -> Iterator[np.ndarray]:
-    """NaN where the class does not count towards the mean."""
+    """Each class's (N,) leave-one-out scores; NaN where it does not count towards the mean."""
     for number, truth in enumerate(predictions.truth.T):
-        chance = predictions.probabilities[:, number]
+        probability = predictions.probabilities[:, number]
         if metric == "auc":
-            yield _auc(truth, chance)
+            yield _auc(truth, probability)
         elif metric == "average_precision":
-            yield _average_precision(truth, chance)
+            yield _average_precision(truth, probability)
         elif metric == "loss":
-            yield _mean_without(binary_losses(truth, chance), truth >= 0)
+            yield _mean_without(binary_losses(truth, probability), truth >= 0)
         else:
             outcomes = (outcome[:, number] for outcome in predictions.outcomes)
             counts = Confusion(*(outcome.sum() - outcome for outcome in outcomes))
             yield counts.class_scores(metric, predictions.multilabel)
 
 
-def _auc(truth: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """An image takes with it the pairs of a positive and a negative that it is part of."""
+def _auc(truth: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    """AUC is the share of (positive, negative) pairs in the right order; drop each image's."""
     positive, negative = truth == 1, truth == 0
-    won = np.zeros(len(truth))
-    won[positive] = _below(chance[negative], chance[positive])
-    won[negative] = positive.sum() - _below(chance[positive], chance[negative])
+    ordered = np.zeros(len(truth))
+    ordered[positive] = _below(probability[negative], probability[positive])
+    ordered[negative] = positive.sum() - _below(probability[positive], probability[negative])
     pairs = (positive.sum() - positive) * (negative.sum() - negative)
-    return ratio(won[positive].sum() - won, pairs)
+    return ratio(ordered[positive].sum() - ordered, pairs)
 
 
 def _below(others: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -66,20 +80,20 @@ def _below(others: np.ndarray, values: np.ndarray) -> np.ndarray:
     return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / 2
 
 
-def _average_precision(truth: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """An image changes the precision at each positive that is not ranked above it."""
+def _average_precision(truth: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    """Leaving an image out changes the precision at each positive not ranked above it."""
     positive, negative = truth == 1, truth == 0
-    marks = np.sort(chance[positive])
-    hits = len(marks) - marks.searchsorted(marks)
-    calls = (truth >= 0).sum() - np.sort(chance[truth >= 0]).searchsorted(marks)
-    reach = marks.searchsorted(chance, "right")  # how many positives each image is counted at
-    precisions = hits / calls
+    thresholds = np.sort(probability[positive])
+    tp = len(thresholds) - thresholds.searchsorted(thresholds)
+    predicted = (truth >= 0).sum() - np.sort(probability[truth >= 0]).searchsorted(thresholds)
+    passed = thresholds.searchsorted(probability, "right")  # thresholds that each image passes
+    precisions = tp / predicted
     totals = np.full(len(truth), precisions.sum())
     for lost, leaving in ((0, negative), (1, positive)):
-        after = ratio(hits - lost, calls - 1, 0)
+        after = ratio(tp - lost, predicted - 1, 0)
         change = np.r_[0, np.cumsum(after - precisions)] - lost * np.r_[0, after]
-        totals[leaving] += change[reach[leaving]]
-    return ratio(totals, (len(marks) - positive) * (negative.sum() - negative > 0))
+        totals[leaving] += change[passed[leaving]]
+    return ratio(totals, (len(thresholds) - positive) * (negative.sum() - negative > 0))
 
 
 def _mean_without(values: np.ndarray, counted: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 
 from orchestrator.study.space import Dimension, Params, Range
 
-FEWEST_FOR_IMPORTANCE = 4
+MIN_FOR_IMPORTANCE = 4
 _EDGE = 0.05  # of a range's length, on its own scale
 _TREES = 48
 
@@ -20,7 +20,7 @@ def importances(params: Sequence[Params], merits: Sequence[float]) -> dict[str, 
 
     Ranks, so that one collapsed candidate does not decide it. Empty if there is too little to fit.
     """
-    if len(params) < FEWEST_FOR_IMPORTANCE or len(set(merits)) < 2:
+    if len(params) < MIN_FOR_IMPORTANCE or len(set(merits)) < 2:
         return {}
     keys = dict.fromkeys(key for each in params for key in each)
     columns = {key: _encode([each.get(key) for each in params]) for key in keys}
@@ -60,7 +60,7 @@ def is_number(value: Any) -> bool:
 
 
 def edge_of(dimension: Dimension, value: Any) -> Literal["lower", "upper"] | None:
-    """Choices have edges only if they are three or more numbers."""
+    """The end of its range that a value is near. Choices need three or more numbers for that."""
     if not isinstance(dimension, Range):
         choices = dimension.choices
         if len(choices) < 3 or not all(map(is_number, choices)):
@@ -69,15 +69,15 @@ def edge_of(dimension: Dimension, value: Any) -> Literal["lower", "upper"] | Non
     if dimension.count == 1:
         return None
     top = dimension.point(int(dimension.count) - 1) if dimension.step else dimension.high
-    low, high, at = (np.log if dimension.log else np.array)([dimension.low, top, value])
-    place = (at - low) / (high - low)
-    return "lower" if place <= _EDGE else "upper" if place >= 1 - _EDGE else None
+    low, high, x = (np.log if dimension.log else np.array)([dimension.low, top, value])
+    position = (x - low) / (high - low)
+    return "lower" if position <= _EDGE else "upper" if position >= 1 - _EDGE else None
 
 
 def pareto_front(sizes: Sequence[float], merits: Sequence[float]) -> list[int]:
-    """The places of those that no other beats at the same or a smaller size, smallest first."""
+    """The indices of points that no other beats at the same or a smaller size, smallest first."""
     front: list[int] = []
-    for at in sorted(range(len(sizes)), key=lambda at: (sizes[at], -merits[at])):
-        if not front or merits[at] > merits[front[-1]]:
-            front.append(at)
+    for i in sorted(range(len(sizes)), key=lambda i: (sizes[i], -merits[i])):
+        if not front or merits[i] > merits[front[-1]]:
+            front.append(i)
     return front

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betainc
 
-from orchestrator.scores.sample_size import least_worth
+from orchestrator.scores.sample_size import effective_size
 from trainables.errors import InputError
 from trainables.metrics import confidence_of, mistaken, ratio
 
-RISK = 0.05  # that the chosen threshold's true leakage is above the limit
+RISK = 0.05  # the probability that the chosen threshold's true leakage is above the limit
 _COVERAGES = np.linspace(1, 0.05, 20)
 
 
@@ -47,21 +47,17 @@ def choose_threshold(
     check_max_leakage(max_leakage)
     if not len(labels):
         return None
-    confidence, wrong = (
-        confidence_of(probabilities, labels.ndim == 2),
-        mistaken(labels, probabilities),
-    )
+    confidence = confidence_of(probabilities, labels.ndim == 2)
+    wrong = mistaken(labels, probabilities)
     thresholds = np.unique(np.quantile(confidence, 1 - _COVERAGES, method="lower"))
-    worths = np.array([least_worth(groups[confidence >= each]) for each in thresholds])
-    # One that decides too few images to pass even without a mistake takes no risk.
-    tried = (1 - max_leakage) ** worths <= RISK / np.arange(1, len(thresholds) + 1)
-    for threshold, worth in zip(thresholds[tried], worths[tried], strict=True):
-        leaked = worth * wrong[confidence >= threshold].mean()
+    sizes = np.array([effective_size(groups[confidence >= each]) for each in thresholds])
+    # Skip thresholds that decide too few images to pass at all, so that they use up no risk.
+    tried = (1 - max_leakage) ** sizes <= RISK / np.arange(1, len(thresholds) + 1)
+    for threshold, size in zip(thresholds[tried], sizes[tried], strict=True):
+        leaked = size * wrong[confidence >= threshold].mean()
         # The binomial distribution function, for counts that need not be whole.
-        if (
-            leaked < worth
-            and betainc(worth - leaked, leaked + 1, 1 - max_leakage) <= RISK / tried.sum()
-        ):
+        p = betainc(size - leaked, leaked + 1, 1 - max_leakage) if leaked < size else 1
+        if p <= RISK / tried.sum():
             return float(threshold)
     return None
 
