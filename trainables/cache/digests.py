@@ -1,7 +1,6 @@
 """Recognising files by their content, without reading again those that have not changed."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -47,14 +46,14 @@ def check_unchanged(files: Sequence[Path], place: object, key: str) -> None:
 
 
 def _stamp(file: Path) -> bytes:
-    """The first two parts of a record. The change time shows an edit that restored the other."""
+    """The first two parts of a record. The change time shows an edit that kept the mtime."""
     try:
         stat = file.stat()
-        state = b"%d %d %d" % (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        state = hash((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))  # alike in every process
     except OSError:
-        state = b""
-    path = os.fsencode(file)
-    return hashlib.sha256(path).digest()[:_PATH] + hashlib.sha256(state).digest()[:_STAT]
+        state = 0
+    path = str(file).encode(errors="surrogateescape")
+    return hashlib.sha256(path).digest()[:_PATH] + state.to_bytes(_STAT, signed=True)
 
 
 def _read_all(files: list[Path]) -> list[bytes]:
