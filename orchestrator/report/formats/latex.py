@@ -1,5 +1,6 @@
 """Tables as bare `tabular`s that need only booktabs, so that they fit any float or template."""
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -60,6 +61,7 @@ def _line(texts: Iterable[str]) -> str:
     return re.sub(r"^\(", "{(}", " & ".join(map(escape, texts))) + " \\\\\n"
 
 
+@functools.lru_cache(maxsize=1024)  # a large confusion matrix repeats a few counts many times
 def escape(text: str) -> str:
     # Two hyphens in a row would become a dash.
     parts = re.split("(?<=-)(?=-)", printable(text))
