@@ -16,7 +16,7 @@ import numpy as np
 
 from orchestrator.execution.machine import this_machine
 from orchestrator.execution.slots import Resources, lay_out
-from orchestrator.search.rungs import make_rungs
+from orchestrator.search.ladder import make_rungs
 from orchestrator.study.loading import Loader
 from orchestrator.study.space import Choices
 from trainables.data.loading import load_dataset

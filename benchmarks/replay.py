@@ -17,11 +17,11 @@ from unittest import mock
 import numpy as np
 from scipy.stats import rankdata, sem
 
-from orchestrator.search.ladder import Ladder, Task
-from orchestrator.search.ranking import Result
-from orchestrator.search.replay import Replay
-from orchestrator.search.rungs import REDUCTION, Rung, make_rungs
+from orchestrator.search.ladder import REDUCTION, Ladder, Train, make_rungs
 from orchestrator.search.sampler import Sampler
+from orchestrator.search.scheduler import Budget, Scheduler
+from orchestrator.search.simulator import BlankSampler, Simulator
+from orchestrator.state.search_state import FoldScore, Rung, SearchState
 from orchestrator.study.schema import Search
 from orchestrator.study.space import Range, Space
 
@@ -60,34 +60,42 @@ class Table:
         return replace(self, curves=curves)
 
 
+@dataclass
+class NearestRows:
+    """The product's sampler, with each proposal moved to the nearest row that is still unused."""
+
+    table: Table
+    search: Search
+    order: np.ndarray  # filled in with the rows that it picks
+
+    def propose(self, state: SearchState) -> dict:
+        places, count = self.table.places, len(state.candidates)
+        keys = list(map(str, range(places.shape[1])))
+        space = Space(dict.fromkeys(keys, Range(low=0.0, high=1.0, default=0.5)), {})
+        sampler = Sampler(space, self.search, lambda params: params != space.defaults())
+        distances = np.square(places - list(sampler.propose(state).values())).sum(1)
+        distances[self.order[:count]] = np.inf
+        self.order[count] = distances.argmin()
+        return dict(zip(keys, places[self.order[count]].tolist(), strict=True))
+
+
 def ladder(
     table: Table, order: np.ndarray, search: Search | None = None, rungs=make_rungs
 ) -> tuple[int, float]:
     """The product's own. With `search`, its sampler picks the rows in place of `order`."""
     _, folds, epochs = table.curves.shape
-    climbed, order = Ladder(rungs(epochs, folds), VALIDATION_IMAGES[folds]), order.copy()
-    keys = list(map(str, range(table.places.shape[1])))
-    space = Space(dict.fromkeys(keys, Range(low=0.0, high=1.0, default=0.5)), {})
+    state, order = SearchState(rungs(epochs, folds), VALIDATION_IMAGES[folds]), order.copy()
 
-    def propose() -> None:
-        """The unused row that is nearest to the proposal."""
-        used = order[: len(climbed.climbers)]
-        tried = [dict(zip(keys, row, strict=True)) for row in table.places[used].tolist()]
-        sampler = Sampler(space, search, lambda params: params != space.defaults())
-        wanted = list(sampler.propose(tried, climbed.climbers).values())
-        distances = np.square(table.places - wanted).sum(1)
-        distances[used] = np.inf
-        order[len(used)] = distances.argmin()
+    def train(trial: Train) -> tuple[FoldScore, float]:
+        row, before = order[trial.number], state.candidates[trial.number].trial(trial.fold).latest
+        score = table.curves[row, trial.fold, trial.epochs - 1]
+        added = trial.epochs - (before.epochs if before else 0)
+        return FoldScore(trial.epochs, score, 0, trial.epochs == epochs), added * table.seconds[row]
 
-    def train(task: Task) -> tuple[Result, float]:
-        row, before = order[task.number], climbed.climbers[task.number].results.get(task.fold)
-        score = table.curves[row, task.fold, task.epochs - 1]
-        added = task.epochs - (before.epochs if before else 0)
-        return Result(task.epochs, score, 0, task.epochs == epochs), added * table.seconds[row]
-
-    replay = Replay(climbed, len(order), propose if search else lambda: None)
-    winner = replay.run(train)
-    return order[winner], replay.work
+    sampler = NearestRows(table, search, order) if search else BlankSampler()
+    simulator = Simulator(state, Budget(len(order)), Scheduler(sampler))
+    winner = simulator.run(train)
+    return order[winner], simulator.slot_seconds
 
 
 def all_folds(table: Table, order: np.ndarray) -> tuple[int, float]:

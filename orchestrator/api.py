@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from orchestrator.report.build import Report
+    from orchestrator.run.command import RunCommand
     from orchestrator.run.diagnosis import Diagnosis
     from orchestrator.run.dry_run import DryRun
     from orchestrator.run.observer import Observer
     from orchestrator.run.run_request import RunRequest
-    from orchestrator.run.runner import Runner
     from orchestrator.tracking.reader import PublishedSweep
     from orchestrator.use.evaluating import Evaluation
     from orchestrator.use.exporting import Export
@@ -68,8 +68,12 @@ def make_request(
     slots: int | None = None,
     gpus: int | None = None,
     address: str | None = None,
+    callbacks: Sequence[Any] = (),
 ) -> "RunRequest":
-    """The options are those of `sweep run`; `overrides` is its `--set`, by dotted key."""
+    """The options are those of `sweep run`; `overrides` is its `--set`, by dotted key.
+
+    `callbacks` are Ray Tune's, such as its loggers. They see every trial of the search.
+    """
     from orchestrator.execution.slots import Resources
     from orchestrator.run.run_request import RunRequest
 
@@ -81,22 +85,23 @@ def make_request(
         name=name,
         seconds=None if time is None else _seconds(time),
         resources=Resources(address, slots, gpus),
+        callbacks=callbacks,
     )
 
 
 def run(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> RunResult:
     """Run, resume or extend these studies' sweeps. `options` are those of `make_request`."""
-    runner = _runner(studies, observer, options)
-    workspace = runner.workspace
-    folders = [workspace.folder(name) for name in runner.run() if name not in runner.unavailable]
-    return RunResult([summary_of(workspace, folder) for folder in folders], runner.unavailable)
+    command = _command(studies, observer, options)
+    workspace = command.workspace
+    folders = [workspace.folder(name) for name in command.run() if name not in command.unavailable]
+    return RunResult([summary_of(workspace, folder) for folder in folders], command.unavailable)
 
 
 def forecast(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> "DryRun":
     """What `run` would do and how long it would take on this machine. Writes no sweep."""
     from orchestrator.run.dry_run import dry_run
 
-    return dry_run(_runner(studies, observer, options))
+    return dry_run(_command(studies, observer, options))
 
 
 def show(name: str) -> list[Summary]:
@@ -198,11 +203,13 @@ def _winner(name: str) -> "PublishedSweep":
     return find_winner(Location.of(Workspace.default()), name)
 
 
-def _runner(studies: Sequence[Any], observer: "Observer | None", options: Any) -> "Runner":
+def _command(studies: Sequence[Any], observer: "Observer | None", options: Any) -> "RunCommand":
+    from orchestrator.run.command import RunCommand
     from orchestrator.run.observer import Observer
-    from orchestrator.run.runner import Runner
 
-    return Runner(make_request(*studies, **options), Workspace.default(), observer or Observer())
+    return RunCommand(
+        make_request(*studies, **options), Workspace.default(), observer or Observer()
+    )
 
 
 def _seconds(time: str | float) -> float:

@@ -1,4 +1,4 @@
-"""Slots that run in the test's own process: the real dispatcher and loop, without Ray's start."""
+"""Slots that run in the test's own process: the real controller and loop, without Ray's start."""
 
 import itertools
 import sqlite3
@@ -22,23 +22,23 @@ def open_cluster(request, demand, note):
     yield Cluster(Layout(1, 0, 1), Node(1), Path())
 
 
-def run_slots(dispatcher, cluster, jobs=None, slots=1):
+def run_slots(controller, cluster, callbacks, logs, jobs=None, slots=1):
     """`jobs` collects what was handed out. Slots finish in the order in which they began."""
     from trainables.run_job import run_job
 
     ids, running = map(str, itertools.count()), {}
-    while dispatcher.tick(slots):
+    while controller.tick(slots):
         while len(running) < slots and (
-            given := dispatcher.assign(Slot(id := next(ids), "here", slots))
+            given := controller.assign(Slot(id := next(ids), "here", slots))
         ):
             running[id] = given.job
             if jobs is not None:
                 jobs.append(given.job)
         for id in list(running)[:1]:
             job, link = running.pop(id), Recorder()
-            wanted = dispatcher.report(id, [], 0)
-            ending = run_job(job, link, 1) if wanted else Failure("called off", "")
-            dispatcher.report(id, [*link.messages, ending], 0)
+            wanted = controller.report(id, [], 0)
+            result = run_job(job, link, 1) if wanted else Failure("cancelled", "")
+            controller.report(id, [*link.messages, result], 0)
 
 
 class NoCourier:
@@ -61,10 +61,10 @@ class NoCourier:
 
 
 def install(monkeypatch, jobs=None, slots=1):
-    monkeypatch.setattr("orchestrator.run.runner.open_cluster", open_cluster)
-    monkeypatch.setattr("orchestrator.run.runner.Courier", NoCourier)
+    monkeypatch.setattr("orchestrator.run.command.open_cluster", open_cluster)
+    monkeypatch.setattr("orchestrator.run.command.Courier", NoCourier)
     monkeypatch.setattr(
-        "orchestrator.run.runner.run_slots", partial(run_slots, jobs=jobs, slots=slots)
+        "orchestrator.run.command.run_slots", partial(run_slots, jobs=jobs, slots=slots)
     )
 
 

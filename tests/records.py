@@ -9,7 +9,7 @@ def runs_by_key(workspace, name):
     experiment = client.get_experiment_by_name(name.partition("/")[0])
     if experiment is None:  # a run may be stopped before its publisher has started
         return {}
-    identity = {store.SWEEP_ID: workspace.folder(name).history().about.id}
+    identity = {store.SWEEP_ID: workspace.folder(name).state().about.id}
     runs = list(store.search(client, [experiment.experiment_id], identity))
     by_key = {run.data.tags[store.KEY]: run for run in runs}
     assert len(by_key) == len(runs), "a run is doubled"
@@ -18,19 +18,19 @@ def runs_by_key(workspace, name):
 
 def check_records(workspace, name):
     """One nested run per candidate and fold, each in its true state, with every epoch once."""
-    runs, history = runs_by_key(workspace, name), workspace.folder(name).history()
+    runs, state = runs_by_key(workspace, name), workspace.folder(name).state()
     client = store.connect(Location.of(workspace))
     assert runs["sweep"].info.status == "FINISHED"
-    for number, effort in enumerate(history.efforts):
+    for number, known in enumerate(state.candidates):
         candidate = runs[str(number)]
         assert candidate.data.tags["mlflow.parentRunId"] == runs["sweep"].info.run_id
-        assert candidate.data.tags[store.STATE] == history.ladder.state(number)
-        for fold, epochs in effort.epochs.items():
+        assert candidate.data.tags[store.STATE] == state.status(number)
+        for fold, trial in known.trials.items():
             run = runs[f"{number}/{fold}"]
             assert run.data.tags["mlflow.parentRunId"] == candidate.info.run_id
             points = client.get_metric_history(run.info.run_id, "epoch_seconds")
-            assert sorted(point.step for point in points) == list(range(1, epochs + 1))
-            if history.ladder.state(number) in ("complete", "pruned"):
+            assert sorted(point.step for point in points) == list(range(1, trial.epochs + 1))
+            if state.status(number) in ("complete", "pruned"):
                 assert run.info.status == "FINISHED"
     assert "RUNNING" not in {run.info.status for run in runs.values()}
     return runs

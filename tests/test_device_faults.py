@@ -189,5 +189,5 @@ def test_a_trial_too_large_for_its_share_says_so_and_fits_alone(monkeypatch):
     monkeypatch.setattr("trainables.training.footprint._SMALL_BATCH_PIXELS", 0)
     crowded = Recorder()
     crowded.neighbours = 4
-    assert run_job(job, crowded, 1).kind == "out of memory"
+    assert run_job(job, crowded, 1).kind == "too large"
     assert run_job(job, Recorder(), 1).done

@@ -16,8 +16,9 @@ from trainables.data.splits import make_split
 from trainables.devices.reference import reference_trial
 from trainables.features.learner import _extractor
 from trainables.jobs import (
-    Concluded,
-    Conclusion,
+    ArtifactsJob,
+    ArtifactsResult,
+    EvaluationJob,
     Failure,
     ProbeJob,
     ProbeResult,
@@ -36,9 +37,9 @@ def gpu(monkeypatch):
 
 
 def run(job):
-    ending = run_job(job, Recorder(), 1)
-    assert not isinstance(ending, Failure), ending.traceback
-    return ending
+    result = run_job(job, Recorder(), 1)
+    assert not isinstance(result, Failure), result.traceback
+    return result
 
 
 def with_model(job, **options):
@@ -46,12 +47,14 @@ def with_model(job, **options):
     return replace(job, model=model, assets=model.fetch_assets())
 
 
-def conclusion(job):
+def finalize(job):
+    job = replace(job, checkpoint=run(replace(job, keep_weights=True)).checkpoint)
     dataset = open_dataset(job.images)
     split = make_split(dataset, DataSpec(name="digits", test=0.05))
     rows = split.validation(0)
     logits = np.random.default_rng(0).normal(size=(len(rows), len(dataset.classes)))
-    return Conclusion(job, split.sides, rows, logits)
+    tested = run(EvaluationJob(job, split.sides, rows, logits))
+    return run(ArtifactsJob(job, tested.evidence, tested.calibration))
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=str)
@@ -81,7 +84,7 @@ def test_the_default_step_launches_under_220_operations(gpu):
 def test_the_probe_and_the_final_evaluation_keep_to_one_device(gpu):
     job = trial(64, epochs=1, tta=True)
     assert isinstance(run(ProbeJob((job,))), ProbeResult)
-    assert isinstance(run(conclusion(job)), Concluded)
+    assert isinstance(finalize(job), ArtifactsResult)
 
 
 @pytest.mark.parametrize("classifier", ["svm", "knn"])
@@ -90,7 +93,7 @@ def test_frozen_features_keep_to_one_device(gpu, monkeypatch, tmp_path, classifi
     options = {"backbone": invent_weights("timm/test_resnet"), "classifier": classifier}
     job = with_model(trial(64, epochs=1), name="features", **options)
     assert isinstance(run(job), TrainResult)
-    assert isinstance(run(conclusion(job)), Concluded)
+    assert isinstance(finalize(job), ArtifactsResult)
 
 
 @pytest.mark.parametrize(

@@ -33,14 +33,13 @@ PUBLIC_MODULES = {
     "ray.job_submission",
     "ray.tune",
     "ray.tune.experiment",
+    "ray.tune.progress_reporter",
     "ray.tune.schedulers",
     "ray.tune.search",
     "ray.util",
     "ray.util.placement_group",
     "ray.util.scheduling_strategies",
 }
-# Temporary: the Tune adapter is being rewritten.
-NOT_YET_MOVED = {"tuning.py", "worker.py", "contract.py", "scaling.py", "placement.py"}
 
 
 @pytest.fixture(autouse=True)
@@ -130,6 +129,22 @@ def test_with_own_wait_for_servers():
         for kind in (ray_constants.PROCESS_TYPE_GCS_SERVER, ray_constants.PROCESS_TYPE_RAYLET):
             services.start_ray_process(command, kind, fate_share=False)
     assert ended == {"gcs_server": 0, "raylet": 0}
+
+
+def test_without_worker_notices():
+    assert "print_to_stdstream(" in inspect.getsource(ray._private.worker.listen_error_messages)
+    with ray_internals.without_worker_notices():
+        ray._private.worker.print_to_stdstream(None, None)
+
+
+def test_without_tune_variables(monkeypatch):
+    from ray.tune.execution import class_cache
+
+    monkeypatch.setattr(ray, "remote", lambda runtime_env: lambda worker: runtime_env["env_vars"])
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+    assert "AWS_SECRET_ACCESS_KEY" in class_cache._ActorClassCache().get(object)
+    with ray_internals.without_tune_variables():
+        assert class_cache._ActorClassCache().get(object) == {}
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing Ray's commands
@@ -250,7 +265,7 @@ def test_each_way_to_a_private_name_is_noticed(code):
 
 def test_no_other_file_uses_a_private_name_of_rays():
     """import-linter keeps Ray inside this one package."""
-    exempt = {"ray_internals.py", *NOT_YET_MOVED}
+    exempt = {"ray_internals.py"}
     files = [f for f in (ROOT / "orchestrator/execution").rglob("*.py") if f.name not in exempt]
     found = {file.name: sorted(private_uses(file.read_text(encoding="utf-8"))) for file in files}
     assert {name: uses for name, uses in found.items() if uses} == {}

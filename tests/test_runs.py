@@ -14,7 +14,7 @@ from tests import inline
 from tests.records import check_records
 from tests.studies import write_arrays, write_model, write_photos, write_study
 from trainables.data.splits import TEST
-from trainables.jobs import REFIT, Conclusion, TrainJob
+from trainables.jobs import REFIT, ArtifactsJob, EvaluationJob, TrainJob
 from trainables.models.catalogue import MetENetOptions
 from trainables.training.device import pick_device
 
@@ -35,7 +35,7 @@ def board(sweep):
 
 
 def trials(jobs):
-    return [job for job in jobs if isinstance(job, TrainJob)]
+    return [job for job in jobs if isinstance(job, TrainJob) and job.fold != REFIT]
 
 
 def test_the_json_contract(run, cli):
@@ -92,10 +92,10 @@ def test_no_test_image_reaches_training_normalisation_or_selection(run, jobs, wo
     study = write_study(data={"path": write_arrays()})
     clean = run(study, "--name", "clean")
     tested = np.flatnonzero(workspace.folder("clean").split()["sides"] == TEST)
-    for job in trials(jobs) + [job.trial for job in jobs if isinstance(job, Conclusion)]:
+    for job in [*trials(jobs), jobs[-3], jobs[-2].final, jobs[-1].final]:
         assert not np.intersect1d(tested, [*job.train, *job.validation]).size
         assert not np.intersect1d(job.train, job.validation).size
-    assert [isinstance(job, Conclusion) for job in jobs].index(True) == len(jobs) - 1
+    assert [isinstance(job, EvaluationJob) for job in jobs].index(True) == len(jobs) - 2
 
     arrays = dict(np.load("images.npz"))
     arrays["images"][tested] = 255 - arrays["images"][tested] // 2
@@ -122,7 +122,7 @@ def test_a_finished_sweep_is_only_printed_and_a_larger_budget_extends_it(run, jo
     assert sum(job.epochs - (1 if job.checkpoint else 0) for job in trials(jobs)) == added
     changed = longer["best"]["number"] != first["best"]["number"]
     assert longer["best"]["looks"] == 1 + changed
-    assert sum(isinstance(job, Conclusion) for job in jobs) == changed
+    assert sum(isinstance(job, EvaluationJob) for job in jobs) == changed
 
 
 @pytest.mark.parametrize(
@@ -192,15 +192,16 @@ def test_without_ranges_or_early_stopping_everything_trains_in_full(run):
 
 def test_one_split_scores_its_own_model_and_no_test_set_scores_none(run, jobs):
     sweep = run(write_study(data={"folds": 1, "test": "none"}))
-    assert (jobs[-1].trial.fold, bool(jobs[-1].trial.checkpoint)) == (0, True)
+    assert (jobs[-1].final.fold, bool(jobs[-1].final.checkpoint)) == (0, True)
     assert (sweep["best"]["test"], sweep["images"]["test"], sweep["best"]["looks"]) == (None, 0, 0)
 
 
 def test_with_patience_the_refit_trains_to_the_median_best_epoch(run, jobs, workspace):
     run(write_study(train={"lr": 0.02, "epochs": 40, "patience": 1}))
-    best_epochs = list(workspace.folder("tiny").history().efforts[0].best_epochs.values())
-    assert (jobs[-1].trial.fold, len(jobs[-1].trial.train)) == (REFIT, 240)
-    assert jobs[-1].trial.epochs == np.median(best_epochs) < 40
+    (winner,) = workspace.folder("tiny").state().candidates
+    best_epochs = [winner.trial(fold).latest.best_epoch for fold in range(3)]
+    assert (jobs[-1].final.fold, len(jobs[-1].final.train)) == (REFIT, 240)
+    assert jobs[-1].final.epochs == np.median(best_epochs) < 40
 
 
 def test_a_model_that_does_not_fit_fails_and_the_search_goes_on(run):
@@ -217,7 +218,7 @@ def test_a_refit_that_fails_for_an_outside_cause_is_retried_alone(run, cli, jobs
     cli("run", write_study(model={"name": model}, train={"lr": 0.01, "batch_size": 999}), status=1)
     Path("broken").unlink()
     assert run("tiny.yaml")["candidates"][0]["state"] == "complete"
-    assert [type(job) for job in jobs] == [Conclusion]
+    assert [type(job) for job in jobs] == [TrainJob, EvaluationJob, ArtifactsJob]
 
 
 def test_max_parameters_rules_candidates_out_before_they_train(run):

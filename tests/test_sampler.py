@@ -1,24 +1,22 @@
 import numpy as np
 import pytest
 
-from orchestrator.search.ladder import Ladder
-from orchestrator.search.ranking import Result
-from orchestrator.search.rungs import Rung
 from orchestrator.search.sampler import Sampler
+from orchestrator.state.search_state import FoldScore, Rung, SearchState
 from orchestrator.study.resolving import resolve
 
 
 def search(train, score, count, accepts=lambda params: True, **settings):
     document = {"data": {"name": "digits"}, "model": {"name": "mlp"}, "train": train}
     study = resolve(document | {"search": settings})
-    ladder, proposed = Ladder([Rung(1, 1), Rung(3, 1)], 100), []
+    state, proposed = SearchState([Rung(1, 1), Rung(3, 1)], 100), []
     while len(proposed) < count:
         # A new sampler each time, as after a restart.
-        params = Sampler(study.space, study.search, accepts).propose(proposed, ladder.climbers)
+        params = Sampler(study.space, study.search, accepts).propose(state)
         if params is None:
             break
-        ladder.add()
-        ladder.record(len(proposed), 0, Result(1, score(params), 1, False))
+        state.add(params)
+        state.record_score(len(proposed), 0, FoldScore(1, score(params), 1, False))
         proposed.append(params)
     return proposed
 

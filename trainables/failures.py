@@ -11,6 +11,7 @@ from trainables import cache
 from trainables.devices.messages import first_line, says_out_of_memory
 from trainables.jobs import Failure
 from trainables.learner import DivergedError
+from trainables.training.footprint import TooLargeError
 
 # From the CUDA runtime's messages: those that no choice of hyperparameters can cause.
 _BAD_GPU = re.compile(
@@ -32,8 +33,10 @@ def failure_of(error: BaseException, neighbours: int) -> Failure:
     reason, trace = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
     if _BAD_GPU.search(reason):
         return Failure("bad GPU", f"{first_line(error)}.", trace)
+    if isinstance(error, TooLargeError):
+        return Failure("too large", f"out of memory: {error}", trace)
     if isinstance(error, torch.OutOfMemoryError | MemoryError) or says_out_of_memory(reason):
-        # A MemoryError is about the host's memory, or about more than the whole GPU has.
+        # A MemoryError is about the host's memory.
         if neighbours == 1 and not isinstance(error, MemoryError) and (taken := _taken()):
             return Failure("bad GPU", f"other programs hold {taken:.0%} of its memory.", trace)
         return Failure("out of memory", f"out of memory: {error}", trace)

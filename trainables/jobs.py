@@ -1,4 +1,4 @@
-"""What the driver asks of a slot, and what the slot sends back. Plain values, with no torch."""
+"""The jobs that a slot is given, and what it sends back. Plain values, with no torch."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from trainables.evidence import Evidence
+from trainables.inference.calibration import Calibration
 from trainables.models.options import ModelOptions
 from trainables.training.recipe import Recipe
 
@@ -40,26 +42,33 @@ class ProbeJob:
 
 
 @dataclass(frozen=True, eq=False)
-class Conclusion:
-    """Finish the winner's model, score it on the test images, and gather its evidence."""
+class EvaluationJob:
+    """Calibrate the winner's final model, and score it on the test images."""
 
-    trial: TrainJob
+    final: TrainJob  # with the checkpoint that it ended on
     sides: np.ndarray
     validation_rows: np.ndarray
     validation_logits: np.ndarray
     published: bool = False  # such a data set is tested on all its test images
 
 
-Job = TrainJob | ProbeJob | Conclusion
+@dataclass(frozen=True, eq=False)
+class ArtifactsJob:
+    """Make the files that are kept of the winner."""
+
+    final: TrainJob
+    evidence: Evidence
+    calibration: Calibration
+
+
+Job = TrainJob | ProbeJob | EvaluationJob | ArtifactsJob
 
 
 def cache_entries(job: Job) -> set[str]:
-    trials = (
-        job.trials
-        if isinstance(job, ProbeJob)
-        else [job if isinstance(job, TrainJob) else job.trial]
-    )
-    return {entry for trial in trials for entry in (trial.images, *trial.assets.values())}
+    if isinstance(job, ProbeJob):
+        return {entry for trial in job.trials for entry in cache_entries(trial)}
+    trial = job if isinstance(job, TrainJob) else job.final
+    return {trial.images, *trial.assets.values()}
 
 
 @dataclass(frozen=True)
@@ -106,34 +115,51 @@ class ProbeResult:
 
 
 def typical_cost(costs: Sequence[float]) -> float:
-    """The root mean square, not the mean: dearer candidates tend to be the ones that go far."""
+    """The root mean square, not the mean: slower candidates tend to be promoted further."""
     return math.hypot(*costs) / math.sqrt(len(costs))
 
 
+@dataclass(frozen=True, eq=False)
+class EvaluationResult:
+    scores: dict[str, float] | None  # None without test images
+    evidence: Evidence = field(repr=False)
+    calibration: Calibration
+
+
 @dataclass(frozen=True)
-class Concluded:
-    test: dict[str, float] | None
-    test_images: int  # that were scored
+class ArtifactsResult:
+    files: dict[str, bytes] = field(repr=False)  # by relative path, under model/ and evidence/
     latency_ms: float
     device: str
-    files: dict[str, bytes] = field(repr=False)  # by relative path, under model/ and evidence/
+
+
+FailureKind = Literal[
+    "diverged",
+    "failed",  # the model raised an error
+    "out of memory",
+    "too large",  # for its share of the memory, by an estimate; nothing was allocated
+    "lost",  # its worker died or hung
+    "cancelled",
+    "disk full",
+    "bad GPU",
+]
 
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal[
-        "diverged", "failed", "out of memory", "lost", "called off", "disk full", "bad GPU"
-    ]
+    kind: FailureKind
     reason: str
     traceback: str = ""
 
 
-Result = TrainResult | ProbeResult | Concluded | Failure
+Result = (
+    TrainResult | ProbeResult | EvaluationResult | ArtifactsResult | Failure
+)  # a job's last message
 Message = Epoch | Notice | Snapshot | Result
 
 
 class Link(Protocol):
-    """A running job's line to its slot."""
+    """How a running job reaches its slot."""
 
     neighbours: int  # slots on this device, this one included
     graphs: bool  # whether the self-check has proven CUDA graphs on it
@@ -141,7 +167,7 @@ class Link(Protocol):
     def send(self, message: Message) -> None: ...
 
     def heartbeat(self, epochs: float) -> None:
-        """Say that work goes on, and how far it is. Raises if the job has been called off."""
+        """Say that work goes on, and how far it is. Raises if the job has been cancelled."""
 
 
 class Recorder:

@@ -16,6 +16,8 @@ class DivergedError(Exception):
 
 
 class Learner(ABC):
+    """Given the checkpoint of a finished trial, it is fitted from the start."""
+
     def __init__(self, trial: TrainJob, link: Link) -> None:
         self.trial, self.link = trial, link
         self.dataset = open_dataset(trial.images)

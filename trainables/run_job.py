@@ -10,9 +10,11 @@ import torch
 
 from trainables.devices.messages import first_line, says_out_of_memory
 from trainables.failures import failure_of
-from trainables.finalize.testing import conclude
+from trainables.finalize.artifacts import make_artifacts
+from trainables.finalize.evaluation import evaluate_winner
 from trainables.jobs import (
-    Conclusion,
+    ArtifactsJob,
+    EvaluationJob,
     Failure,
     Job,
     Link,
@@ -35,11 +37,11 @@ def run_job(job: Job, link: Link, threads: int) -> Result:
     torch.set_num_threads(threads)
     if not _device_works():
         os._exit(1)  # the job is then lost, and so continues on a new worker
-    ending = _attempt(job, link)
+    result = _attempt(job, link)
     if torch.cuda.memory_reserved() > _KEPT_GPU_BYTES and _device_works():
         gc.collect()
         torch.cuda.empty_cache()  # a neighbour may need it
-    return ending
+    return result
 
 
 def _device_works() -> bool:
@@ -64,8 +66,10 @@ def _attempt(job: Job, link: Link) -> Result:
         with device.own_stream():
             if isinstance(job, ProbeJob):
                 return _probe(job, link)
-            if isinstance(job, Conclusion):
-                return conclude(job, _learner(job.trial, link))
+            if isinstance(job, EvaluationJob):
+                return evaluate_winner(job, _learner(job.final, link))
+            if isinstance(job, ArtifactsJob):
+                return make_artifacts(job, _learner(job.final, link))
             return _learner(job, link).fit()
     except (Exception, SystemExit) as error:
         return failure_of(error, link.neighbours)
@@ -86,6 +90,6 @@ def _probe(job: ProbeJob, link: Link) -> ProbeResult:
         link.heartbeat(0)
         try:
             paces.append(_learner(trial, link).pace())
-        except Exception:  # a draw that does not fit the images will cost the search no time
+        except Exception:  # a candidate that fails at once will cost the search no time
             continue
     return ProbeResult(*map(typical_cost, zip(*map(astuple, paces), strict=True)))

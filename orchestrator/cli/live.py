@@ -1,6 +1,7 @@
 """The live leaderboard of a run in a terminal."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable
 
 from rich.console import Console, Group, RenderableType
@@ -11,7 +12,7 @@ from rich.text import Text
 
 from orchestrator.cli import terminal
 from orchestrator.cli.leaderboard import ROWS, leaderboard
-from orchestrator.run.observer import Observer, Overview, Status, headline
+from orchestrator.run.observer import Observer, Overview, SweepProgress, headline
 from orchestrator.wording import duration
 from trainables.jobs import REFIT
 
@@ -36,11 +37,11 @@ class LiveObserver(Observer):
         if done == total:
             self.close()
 
-    def progress(self, look: Callable[[], Overview]) -> None:
-        overview = look()
+    def progress(self, get_overview: Callable[[], Overview]) -> None:
+        overview = get_overview()
         elapsed, left = overview.elapsed, overview.seconds_left
         timing = duration(elapsed) + (f", about {duration(left)} left" if left else "")
-        parts: list[RenderableType] = [Text(headline(status)) for status in overview.sweeps]
+        parts: list[RenderableType] = [Text(headline(sweep)) for sweep in overview.sweeps]
         if len(overview.sweeps) == 1:
             parts.append(_board(overview.sweeps[0]))
         self._draw(Group("", *parts, _bar(elapsed, left and elapsed + left, timing)))
@@ -59,14 +60,15 @@ def _bar(done: float, total: float | None, text: str) -> Table:
     return line
 
 
-def _board(status: Status) -> Table:
+def _board(sweep: SweepProgress) -> Table:
     """The best few, and whichever others are training."""
-    history, climbers = status.history, status.history.ladder.climbers
-    best = [climber.number for climber in heapq.nsmallest(ROWS, climbers, key=lambda c: c.rank)]
-    shown = list(dict.fromkeys([*best, *status.training]))[: 2 * ROWS]
-    doing = {number: "waiting" for number in shown if history.ladder.state(number) == "pruned"}
-    for number, trials in status.training.items():
-        fold, epochs = trials[0]
-        where = "refit" if fold == REFIT else "fold " + ",".join(str(f + 1) for f, _ in trials)
-        doing[number] = f"{where} ep {epochs:.1f}"
-    return leaderboard(history.about, [history.candidate(number) for number in shown], doing)
+    state, training = sweep.state, defaultdict(list)
+    for number, fold in state.running:
+        training[number].append(fold)
+    best = [each.number for each in heapq.nsmallest(ROWS, state.candidates, key=lambda c: c.rank)]
+    shown = list(dict.fromkeys([*best, *training]))[: 2 * ROWS]
+    doing = {number: "waiting" for number in shown if state.status(number) == "pruned"}
+    for number, folds in training.items():
+        where = "refit" if folds[0] == REFIT else "fold " + ",".join(str(f + 1) for f in folds)
+        doing[number] = f"{where} ep {state.running[number, folds[0]]:.1f}"
+    return leaderboard(state.about, [state.candidate_summary(number) for number in shown], doing)

@@ -15,9 +15,10 @@ from orchestrator.study.files import (
     read_study,
     shipped_studies,
 )
+from orchestrator.study.loading import parse_parent
 from orchestrator.study.merging import anchored
 from orchestrator.study.resolving import within
-from orchestrator.study.schema import StudyFile, study_of
+from orchestrator.study.schema import StudyFile
 from trainables import cache
 from trainables.errors import InputError
 from trainables.models.custom import code_files, is_custom
@@ -93,13 +94,13 @@ class _Packer:
 
     def _parent(self, parent: str, beside: Path) -> str:
         """One that is no file here may still be a finished sweep on the head."""
-        is_file, file = parent.endswith((".yaml", ".yml")), None
+        (sweep, study, _), file = parse_parent(parent), None
         with suppress(InputError):
-            file = find_study(parent if is_file else study_of(parent), beside)
+            file = find_study(study, beside)
         if file is None or file in shipped_studies().values():
             return parent
         name = self.study(file)
-        return name if is_file else parent
+        return parent if parent == sweep else name
 
 
 def _data_path(path: Any, beside: Path) -> Any:

@@ -1,14 +1,14 @@
 """The machines that a run trains on: this one alone, or a Ray cluster that it joins."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.execution.authentication import token_environment
-from orchestrator.execution.contract import Dispatcher
+from orchestrator.execution.contract import JobSource
 from orchestrator.execution.machine import this_machine
 from orchestrator.execution.slots import Layout, Node, Resources
 from orchestrator.platforms import refuse_windows
@@ -19,16 +19,11 @@ from trainables.training.allocator import ALLOCATOR_ENVIRONMENT
 if TYPE_CHECKING:
     from ray.actor import ActorHandle
 
-# Read when Ray is imported, or by Tune as it runs.
+# Read when Ray is imported.
 DRIVER_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would build an environment per worker
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # which would print a stack trace on SIGTERM
-    "RAY_AIR_NEW_OUTPUT": "0",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # the ledger is the record
-    "TUNE_MAX_PENDING_TRIALS_PG": "1000",
-    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
 }
 WORKER_ENVIRONMENT = {
     **ALLOCATOR_ENVIRONMENT,
@@ -68,8 +63,8 @@ class Cluster:
         """How many of so many slots share this device."""
         return self.layout.per_gpu or slots
 
-    def threads(self, last: bool) -> int:
-        return self.machine.cores if last else self.layout.threads
+    def threads(self, whole_machine: bool) -> int:
+        return self.machine.cores if whole_machine else self.layout.threads
 
     def idle_seconds(self) -> float:
         """How long a slot without work stays warm."""
@@ -104,9 +99,11 @@ def _joined_cluster(request: Resources, demand: int) -> Iterator[Cluster]:
             yield cluster
 
 
-def run_slots(dispatcher: Dispatcher, cluster: Cluster) -> None:
-    """Work until the dispatcher is done, or raises."""
+def run_slots(
+    controller: JobSource, cluster: Cluster, callbacks: Sequence[Any], logs: Path
+) -> None:
+    """Work until the controller is done, or raises. What `callbacks` write is kept in `logs`."""
     from orchestrator.execution.tuning import run_tune  # only now that Ray's settings are made
 
-    while (reshaped := run_tune(dispatcher, cluster)) is not None:
-        cluster = reshaped
+    while (laid_out_anew := run_tune(controller, cluster, callbacks, logs)) is not None:
+        cluster = laid_out_anew

@@ -78,7 +78,7 @@ class JoinedCluster(Cluster):
         node = self.live_nodes.by_id().get(device.partition(":")[0])
         return super().neighbours(device, min(slots, self.layout.on(node)) if node else slots)
 
-    def threads(self, last: bool) -> int:
+    def threads(self, whole_machine: bool) -> int:
         return self.layout.threads  # the node's other cores may be someone else's
 
     def idle_seconds(self) -> float:

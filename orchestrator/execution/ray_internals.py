@@ -121,6 +121,22 @@ def with_own_wait_for_servers(wait: Callable[[str, Popen], None]) -> Iterator[No
         yield
 
 
+@contextmanager
+def without_worker_notices() -> Iterator[None]:
+    """Ray announces a dead worker on standard output, which is for a command's results."""
+    with _replaced(ray._private.worker, print_to_stdstream=_do_nothing):
+        yield
+
+
+@contextmanager
+def without_tune_variables() -> Iterator[None]:
+    """Tune would copy the driver's AWS keys to every worker, among other variables."""
+    from ray.tune.execution import class_cache
+
+    with _replaced(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=()):
+        yield
+
+
 def run_ray_start(options: Sequence[str]) -> None:
     """`ray start` in this process, so that the changes above apply to it.
 

@@ -1,276 +1,284 @@
-"""The Tune adapter: one Tune trial per job, on workers that are reused."""
+"""The Tune adapter. Each job is a Tune trial, which takes over the worker that was just freed.
+
+Tune keeps only one idle worker, and a new one takes seconds to import torch. So a worker without a
+job runs a *standby* trial, which does nothing until there is one. New workers start in standby too,
+so no job ever waits for a node that may not come.
+"""
 
 import logging
-import math
-import os
-import time
 import warnings
-from collections import Counter
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from shutil import rmtree
 from typing import Any
-from unittest import mock
 
-import ray
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from orchestrator.execution import ray_internals
 from orchestrator.execution.cluster import Cluster
-from orchestrator.execution.contract import Dispatcher, Slot
-from orchestrator.execution.machine import CPU_ADVICE
-from orchestrator.execution.placement import Placement
-from orchestrator.execution.scaling import Appetite, release, withdraw
-from orchestrator.execution.worker import Parcel, SlotWorker
-from trainables.errors import SweepError, listed
-from trainables.jobs import Failure
+from orchestrator.execution.contract import Assignment, JobSource
+from orchestrator.execution.pool import Worker, WorkerPool
+from orchestrator.execution.user_callbacks import UserCallbacks
+from orchestrator.execution.worker import STEP_RESULT, SlotWorker, StepResult
+from trainables.environment import environment
+from trainables.errors import SweepError
 
-_HANG_SECONDS = 120  # without a training step; each retry of a job gets four times as long
-_BROKEN_STARTS = 10
-_AUTOSCALER_SECONDS = 10  # between questions about nodes that do not come
+_FAILED_STARTS = 10  # of workers in a row, beyond one for each that is wanted
+_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # which would write files for every trial
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "TUNE_RESULT_BUFFER_LENGTH": "2",  # anything over 1 makes Tune call `train_buffered`
+}
 
 
-class _Over(BaseException):
-    """Leaves Tune's loop without its closing snapshot and analysis, which nothing here reads."""
+def config_of(assignment: Assignment | None) -> dict[str, Any]:
+    """A trial of the search has its searched values. Other jobs have only their kind."""
+    if assignment is None:
+        return {"job": "standby"}
+    if assignment.params is None:
+        return {"job": type(assignment.job).__name__, "sweep": assignment.sweep}
+    whose = {"sweep": assignment.sweep, "candidate": assignment.candidate, "fold": assignment.fold}
+    return assignment.params | whose
 
 
-@dataclass
-class _Seat:
-    """A live trial, as last heard from."""
+class Trials:
+    """What the searcher, scheduler, stopper and callback share: which trial has which worker."""
 
-    trial: Trial
-    device: str
-    limit: float
-    heard: float = field(default_factory=time.monotonic)
-    pulses: int | None = None
-    working: bool = False
-    since: float = field(default_factory=time.monotonic)
-    dismissed: bool = False
+    def __init__(self, pool: WorkerPool) -> None:
+        self.pool = pool
+        self.workers: dict[str, Worker] = {}  # by trial id
+        self.unstarted: dict[str, None] = {}  # standby trials without a worker yet, oldest first
+        self.freed: Worker | None = None  # whose trial has just ended
+        self.successor: str | None = None  # the trial that is to take that worker over
+        self.over = False
+        self.error: Exception | None = None
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Tune would wrap an error or blame a trial, so it ends the run and is raised after it."""
+        try:
+            yield
+        except Exception as error:
+            self.over, self.error = True, self.error or error
 
     @property
-    def worker(self) -> Any:
-        return self.trial.temporary_state.ray_actor
+    def surplus(self) -> int:
+        return len(self.workers) + len(self.unstarted) - self.pool.wanted
 
 
-class _Blanks(Searcher):
-    """Keeps one trial alive for each slot."""
+class _Part:
+    """One of the objects that Tune is given."""
 
-    def __init__(self) -> None:
+    def __init__(self, trials: Trials) -> None:
         super().__init__()
-        self.wanted = 1
-        self.live: set[str] = set()
+        self.trials = trials
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        if len(self.live) >= self.wanted:
-            return None
-        self.live.add(trial_id)
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles them to restore an experiment, but a sweep resumes from its ledger."""
         return {}
 
+
+class JobSearcher(_Part, Searcher):
+    def suggest(self, trial_id: str) -> Any:
+        trials = self.trials
+        if trials.over:
+            return Searcher.FINISHED
+        if (worker := trials.freed) is not None:
+            trials.workers[trial_id], trials.freed, trials.successor = worker, None, trial_id
+        elif trials.surplus < 0:
+            trials.unstarted[trial_id] = None
+        else:
+            return None
+        return config_of(worker.assignment if worker else None)
+
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        self.live.discard(trial_id)
+        pass  # the callback sees to that, since it is also given the trial
 
     def get_state(self) -> dict[str, Any]:
         return {}
 
 
-class _Scheduler(FIFOScheduler):
-    controller: Any = None
-
-    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        """Tune keeps every finished trial and scans them all at each step, so drop them."""
-        controller = self.controller = tune_controller._tune_controller
-        controller._trials[:] = [each for each in controller._trials if not each.is_finished()]
-        for finished in (controller._stopped_trials, controller._trials_to_cache):
-            finished.clear()
-        controller._trial_metadata.clear()
+class HandoverScheduler(_Part, FIFOScheduler):
+    """Gives a freed worker to the trial that was made for it. The ladder does the pruning."""
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        """The newest gets a freed worker. An older one would give up the worker that is starting
-        for it, so among short trials no new worker would ever get as far as its first.
-        """
-        trials = reversed(tune_controller.get_trials())
-        return next((trial for trial in trials if trial.status == Trial.PENDING), None)
+        trials = self.trials
+        for trial_id in list(trials.unstarted)[::-1][: max(trials.surplus, 0)]:
+            if (trial := _find(tune_controller, trial_id)).status == Trial.PENDING:
+                del trials.unstarted[trial_id]
+                tune_controller.stop_trial(trial)  # so that the autoscaler stops looking for a node
+        successor, trials.successor = trials.successor, None
+        return None if successor is None else _find(tune_controller, successor)
 
 
-class _Switchboard(tune.Callback):
-    """Connects workers to the dispatcher."""
+def _find(tune_controller: Any, trial_id: str) -> Trial:
+    return next(
+        each for each in reversed(tune_controller.get_trials()) if each.trial_id == trial_id
+    )
 
-    def __init__(self, dispatcher: Dispatcher, cluster: Cluster, blanks: _Blanks) -> None:
-        self.dispatcher, self.cluster, self.blanks = dispatcher, cluster, blanks
-        self.scheduler, self.appetite = _Scheduler(), Appetite(cluster.idle_seconds())
-        self.seats: dict[str, _Seat] = {}
-        self.placement = Placement()
-        self.reshaped: Cluster | None = None  # to start again with, unless a job has begun
-        self.begun = False
-        self.asked_autoscaler = time.monotonic()
-        self.hang_seconds = float(os.environ.get("SWEEP_HANG_SECONDS", _HANG_SECONDS))
-        self.broken_starts = 0
-        self.error: Exception | None = None  # Tune would wrap it, so it is raised between steps
+
+class StandbyStopper(_Part, tune.Stopper):
+    """Ends a standby trial once its worker has a job, and all trials when the run is over."""
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        # Tune asks the stopper first, so this is where a step's news is taken in.
+        trials, step = self.trials, result[STEP_RESULT]
+        with trials.guarded():
+            if not trials.over:
+                trials.unstarted.pop(trial_id, None)
+                expected = trials.workers.get(trial_id)
+                worker = trials.workers[trial_id] = trials.pool.receive(step)
+                if expected and expected is not worker:  # Tune has replaced one that died
+                    trials.pool.lose(expected, "it was lost between two trials")
+                if worker.assignment is None and trials.pool.give_job(worker):
+                    return True
+        return False
+
+    def stop_all(self) -> bool:
+        return self.trials.over
+
+
+class TuneCallback(_Part, tune.Callback):
+    """Keeps the pool going, and tells the user's callbacks about the trials of the search."""
+
+    def __init__(self, trials: Trials, users: UserCallbacks) -> None:
+        super().__init__(trials)
+        self.users = users
+        self.failed_starts = 0
+        self.scratch: Path | None = None  # Tune's folder for this experiment
+
+    def setup(self, *details: Any, **info: Any) -> None:
+        self._tell("setup", *details, **info)
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        try:
-            going = self.error is None and self.dispatcher.tick(self._usable_slots())
-        except Exception as error:
-            self.error, going = error, False
-        if not going or self.reshaped is not None:
-            raise _Over
-        self._scale(min(self.cluster.target(), self.dispatcher.demand()))
-        self._explain_missing_nodes()
-        for seat in self.seats.values():
-            if time.monotonic() - seat.heard > seat.limit:
-                seat.heard = time.monotonic()
-                ray.kill(seat.worker)
+        with self.trials.guarded():
+            self.trials.over = self.trials.over or not self.trials.pool.tick()
+        self._tell("on_step_begin", iteration=iteration, trials=self.users.trials)
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        self._tell("on_step_end", iteration=iteration, trials=self.users.trials)
+        if self.trials.over:
+            self.trials.pool.close()
+            with self.trials.guarded():
+                self.users.end_open_trials(iteration)
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self.scratch = Path(trial.local_experiment_path).parent
+        if "candidate" in trial.config:
+            with self.trials.guarded():
+                self.users.start_trial(iteration, trial)
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **info: Any
     ) -> None:
-        try:
-            self._receive(trial, result.pop("parcel"))
-        except Exception as error:
-            self.error = error
+        step: StepResult = result.pop(STEP_RESULT)
+        self.failed_starts = 0
+        with self.trials.guarded():
+            self.users.report(iteration, trial, result, step)
 
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        self.seats.pop(trial.trial_id, None)
+        if (worker := self.trials.workers.pop(trial.trial_id, None)) is not None:
+            self.trials.freed = worker
+        with self.trials.guarded():
+            self.users.end_trial(iteration, trial)
+        with suppress(OSError):  # unless a user's callback has written there
+            Path(str(trial.local_path)).rmdir()
 
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        seat, cause = self.seats.pop(trial.trial_id, None), trial.get_error()
-        try:
-            if seat is not None and seat.working:
-                lost = Failure("lost", "its worker died or hung", str(cause))
-                self.dispatcher.report(trial.trial_id, [lost], 0)
-            self.broken_starts += seat is None
-            if self.broken_starts > _BROKEN_STARTS + self.blanks.wanted:
+        worker, cause = self.trials.workers.pop(trial.trial_id, None), str(trial.get_error())
+        self.trials.unstarted.pop(trial.trial_id, None)
+        with self.trials.guarded():
+            self.users.end_trial(iteration, trial, failed=True)
+            if worker is not None:
+                self.trials.pool.lose(worker, cause)
+            self.failed_starts += worker is None
+            if self.failed_starts > _FAILED_STARTS + self.trials.pool.wanted:
                 raise SweepError(f"Ray cannot start a worker:\n{cause}")
-        except Exception as error:
-            self.error = error
 
-    def _retired(self) -> list[str]:
-        """What is wrong with each retired GPU whose node is still up."""
-        return [why for gpu, why in self.placement.retired.items() if self.cluster.is_up(gpu)]
+    def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
+        self._tell("on_experiment_end", trials=self.users.trials)
 
-    def _usable_slots(self) -> int:
-        layout, nodes, retired = self.cluster.layout, self.cluster.nodes(), self._retired()
-        if not retired:
-            return layout.count(nodes)
-        if (gpus := sum(node.gpus for node in nodes) - len(retired)) <= 0:
-            advice = f"Once that is fixed, the same command resumes. {CPU_ADVICE}"
-            raise SweepError(listed("no GPU is left that can train", [*retired, advice]))
-        return min(layout.count(nodes), gpus * layout.per_gpu)
-
-    def _explain_missing_nodes(self) -> None:
-        waiting = len(self.seats) < self.blanks.wanted
-        if waiting and time.monotonic() - self.asked_autoscaler > _AUTOSCALER_SECONDS:
-            for failure in self.cluster.launch_failures():
-                self.dispatcher.note(failure)
-            self.asked_autoscaler = time.monotonic()
-
-    def _scale(self, slots: int) -> None:
-        """Give up the slots that there is no work for, so that their nodes can go."""
-        now, layout = time.monotonic(), self.cluster.layout
-        most = layout.workers(slots, self.cluster.nodes())
-        # A retired GPU keeps its idle workers, or Ray would put the next ones there again.
-        parked = len(self._retired()) * layout.per_gpu
-        seats = [seat for seat in self.seats.values() if not seat.dismissed]
-        seats = [seat for seat in seats if seat.device not in self.placement.retired]
-        idle = [seat for seat in seats if not seat.working]
-        longest = max((now - seat.since for seat in idle), default=0)
-        wanted = self.appetite.wanted(most, len(seats) - len(idle), longest)
-        self.blanks.wanted = wanted + parked
-        if (surplus := len(self.blanks.live) - self.blanks.wanted) > 0:
-            withdraw(self.scheduler.controller, surplus)
-        stale = [seat for seat in idle if now - seat.since > self.appetite.idle_seconds]
-        for seat in stale[: max(len(seats) - wanted, 0)]:
-            seat.dismissed = True
-            ray.kill(seat.worker)
-
-    def _receive(self, trial: Trial, parcel: Parcel) -> None:
-        if parcel.trouble is not None:
-            raise SweepError(f"{parcel.trouble}. Once that is fixed, the same command resumes.")
-        self.broken_starts = 0
-        seat = self.seats.setdefault(trial.trial_id, _Seat(trial, parcel.device, self.hang_seconds))
-        if parcel.pulses is None or parcel.pulses != seat.pulses:
-            seat.heard, seat.pulses = time.monotonic(), parcel.pulses
-        if parcel.gpu is None or self.reshaped is not None:
-            return
-        self._judge_gpu(parcel)
-        if not seat.working or parcel.ending is not None:
-            self.placement.has_room(seat.device, time.monotonic())
-        if seat.working:
-            if not self.dispatcher.report(trial.trial_id, parcel.messages, parcel.epochs):
-                seat.worker.call_off.remote()
-        elif self.reshaped is None and self._may_start(seat):
-            self._start(seat)
-
-    def _judge_gpu(self, parcel: Parcel) -> None:
-        """Retire a GPU that cannot train, and fit the slots to the first one that can."""
-        if parcel.gpu_problem is not None and parcel.device not in self.placement.retired:
-            self.placement.retired[parcel.device] = f"{parcel.place}: {parcel.gpu_problem}"
-            self.dispatcher.note(f"No longer using {parcel.place}: {parcel.gpu_problem}")
-        if parcel.gpu is None or (check := parcel.gpu.check) is None:
-            return
-        if not check.graphs:
-            self.dispatcher.note(f"CUDA graphs are off on {check.device}: {check.graph_fault}.")
-        cluster = self.cluster if self.begun else self.cluster.for_gpus_that_run(check.trials)
-        if cluster.layout != self.cluster.layout:
-            self.dispatcher.note(f"As measured on its GPUs, training on {cluster.describe()}.")
-            self.reshaped = cluster
-
-    def _may_start(self, seat: _Seat) -> bool:
-        layout = self.cluster.layout
-        if seat.dismissed or not layout.per_gpu:
-            return not seat.dismissed
-        jobs = Counter(each.device for each in self.seats.values() if each.working)
-        up = sum(node.gpus for node in self.cluster.nodes())
-        expected = min(up, self.blanks.wanted // layout.per_gpu) - len(self._retired())
-        room = jobs.total() < self.cluster.target()  # there may be more workers than slots
-        return room and self.placement.admits(seat.device, jobs, expected, time.monotonic())
-
-    def _start(self, seat: _Seat) -> None:
-        cluster = self.cluster
-        neighbours = cluster.neighbours(seat.device, self.blanks.wanted)
-        gpu, lent = bool(cluster.layout.per_gpu), math.isfinite(self.appetite.idle_seconds)
-        slot = Slot(seat.trial.trial_id, seat.device, neighbours, gpu, lent)
-        if (assignment := self.dispatcher.assign(slot)) is not None:
-            seat.working, seat.limit = True, self.hang_seconds * 4**assignment.retries
-            self.begun, threads = True, cluster.threads(assignment.last)
-            # Calls to an actor keep their order, so this arrives before Tune's next step.
-            seat.worker.begin.remote(assignment, threads, cluster.cache_server())
+    def _tell(self, hook: str, *details: Any, **info: Any) -> None:
+        with self.trials.guarded():
+            self.users.call(hook, *details, **info)
 
 
-def run_tune(dispatcher: Dispatcher, cluster: Cluster) -> Cluster | None:
-    """Returns early, with the cluster laid out anew, if a self-check calls for other slots."""
-    blanks = _Blanks()
-    switchboard = _Switchboard(dispatcher, cluster, blanks)
+class _NoProgress(TrialProgressCallback):
+    """In place of Tune's own, which prints to standard output."""
+
+    def on_trial_result(self, *details: Any, **info: Any) -> None:
+        pass
+
+    on_trial_complete = on_trial_error = on_trial_result
+
+
+def _trial_name(trial: Trial) -> str:
+    config = trial.config
+    if "candidate" not in config:
+        return config["job"]
+    return f"{config['sweep']} #{config['candidate']} fold {config['fold']}"
+
+
+def _folder_name(trial: Trial) -> str:
+    if "candidate" not in trial.config:
+        return f".{trial.trial_id}"  # hidden, as nothing is logged there
+    return f"{_trial_name(trial).replace('/', '-')} {trial.trial_id}"
+
+
+def run_tune(
+    controller: JobSource, cluster: Cluster, callbacks: Sequence[Any], logs: Path
+) -> Cluster | None:
+    """Returns early, with a new layout, if a GPU's self-check calls for other slots."""
+    trials = Trials(WorkerPool(controller, cluster))
+    callback = TuneCallback(trials, UserCallbacks(callbacks))
+    # At each of its own snapshots, Tune copies the trials' folders to the storage path.
+    settings = _SETTINGS | {"TUNE_GLOBAL_CHECKPOINT_S": "auto" if callbacks else "1000000000"}
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     try:
-        # Ray announces a dead worker on standard output, which is for results.
-        silence = mock.patch("ray._private.worker.print_to_stdstream")
-        # The variables that Tune adds would make Ray start new workers beside its idle ones.
-        none: Any = {"DEFAULT_ENV_VARS": {}, "ENV_VARS_TO_PROPAGATE": ()}
-        plain = mock.patch.multiple("ray.tune.execution.class_cache", **none)
-        # Tune's own callbacks would write files for every trial, and keep each in memory.
-        bare = mock.patch("ray.tune.tune._create_default_callbacks", return_value=[switchboard])
-        with suppress(_Over), silence, plain, bare, warnings.catch_warnings(action="ignore"):
-            tune.run(
-                SlotWorker,
-                search_alg=blanks,
-                scheduler=switchboard.scheduler,
-                num_samples=-1,
-                reuse_actors=True,
-                resources_per_trial=cluster.layout.resources,
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                storage_path=str(cluster.storage),
-                trial_dirname_creator=lambda trial: trial.trial_id,
-                verbose=0,
-            )
+        with (
+            environment(settings),
+            ray_internals.without_worker_notices(),
+            ray_internals.without_tune_variables(),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            tune.Tuner(
+                tune.with_resources(SlotWorker, cluster.layout.resources),
+                tune_config=tune.TuneConfig(
+                    search_alg=JobSearcher(trials),
+                    scheduler=HandoverScheduler(trials),
+                    num_samples=-1,
+                    reuse_actors=True,
+                    trial_name_creator=_trial_name,
+                    trial_dirname_creator=_folder_name,
+                ),
+                run_config=tune.RunConfig(
+                    name=f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}",
+                    storage_path=str(logs if callbacks else cluster.storage),
+                    stop=StandbyStopper(trials),
+                    callbacks=[callback, _NoProgress()],
+                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                    verbose=0,
+                ),
+            ).fit()
     finally:
-        if switchboard.scheduler.controller is not None:
-            release(switchboard.scheduler.controller)
-    if switchboard.error is not None:
-        raise switchboard.error
-    return switchboard.reshaped
+        if callback.scratch is not None:
+            rmtree(callback.scratch, ignore_errors=True)
+    if trials.error is not None:
+        raise trials.error
+    return trials.pool.new_layout

@@ -1,18 +1,19 @@
-"""A slot as a Tune Trainable.
+"""A slot's process, as a Tune Trainable that is reused from trial to trial.
 
-A trial starts blank and is given its job once its worker is up, so no job waits on a worker that
-may never come, and a slot with nothing to do stays warm. The job runs in a thread and never waits
-for the driver; each `step` collects what it has sent.
+A job runs in a thread of its own, so that it never waits for the driver. Each `step` hands Tune
+what the job has sent: one result for each epoch, and a heartbeat when there has been none.
 """
 
-import queue
 import socket
-import tempfile
 import threading
 import time
 import traceback
+import uuid
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -23,66 +24,81 @@ from orchestrator.collector import import_for_good
 from orchestrator.execution.cache_server import fetch
 from orchestrator.execution.contract import Assignment
 from orchestrator.execution.slot_gpu import SlotGpu, claim_gpu
-from trainables.jobs import Failure, Job, Message, Result, cache_entries
+from trainables.jobs import Epoch, Failure, Job, Message, Result, cache_entries
 
+STEP_RESULT = "sweep_step"  # the key of the StepResult in each of Tune's results
 _REPORT_SECONDS = 0.5
 _STANDBY_SECONDS = 0.05
 _SUSPECT_AFTER = 2  # losses of a job, after which its GPU is tested before each further try
 
 
 @dataclass(frozen=True)
-class Parcel:
-    """A step's result. Tune does not look inside."""
-
-    device: str
+class WorkerInfo:
+    id: str
+    device: str  # equal for workers that share a GPU, or a machine's cores
     place: str  # the same in words
     gpu: SlotGpu | None  # None while it is being checked
-    messages: list[Message]
-    epochs: float
-    pulses: int | None  # rises while the job lives; None without a job
-    trouble: str | None = None  # what is wrong with the node, and no fault of the job
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """What the driver needs of a step, beside the metrics that Tune and its callbacks read."""
+
+    worker: WorkerInfo
+    handle: ActorHandle | None = None  # sent once, with the worker's first step
+    messages: tuple[Message, ...] = ()
+    epochs: float = 0  # how far the job is
+    heartbeats: int | None = None  # rises while the job makes progress; None without a job
+    node_problem: str | None = None  # what is wrong with the node, through no fault of the job
 
     @property
-    def ending(self) -> Result | None:
-        return (
-            self.messages[-1] if self.messages and isinstance(self.messages[-1], Result) else None
-        )
+    def result(self) -> Result | None:
+        return next((each for each in self.messages if isinstance(each, Result)), None)
 
     @property
-    def gpu_problem(self) -> str | None:
-        if isinstance(self.ending, Failure) and self.ending.kind == "bad GPU":
-            return self.ending.reason
-        return self.gpu.problem if self.gpu else None
+    def has_epoch(self) -> bool:
+        return any(isinstance(each, Epoch) for each in self.messages)
 
 
-class CalledOff(BaseException):
+class Cancelled(BaseException):
     """Not an Exception, so that no model's handler can swallow it."""
 
 
-class Line:
+class ThreadLink:
     """The Link between a job's thread and the Trainable."""
 
     def __init__(self, neighbours: int, graphs: bool) -> None:
         self.neighbours, self.graphs = neighbours, graphs
-        self.messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self.messages: deque[Message] = deque()
         self.ended = threading.Event()
-        self.epochs, self.pulses, self.called_off = 0.0, 0, False
-        self.trouble: str | None = None
+        self.epochs, self.heartbeats, self.cancelled = 0.0, 0, False
+        self.node_problem: str | None = None
 
     def send(self, message: Message) -> None:
-        self.messages.put(message)
+        self.messages.append(message)
 
     def heartbeat(self, epochs: float) -> None:
-        if self.called_off:
-            raise CalledOff
-        self.epochs, self.pulses = epochs, self.pulses + 1
+        if self.cancelled:
+            raise Cancelled
+        self.epochs, self.heartbeats = epochs, self.heartbeats + 1
+
+    def take(self) -> tuple[Message, ...]:
+        """The oldest messages, with at most one epoch among them."""
+        taken: list[Message] = []
+        has_epoch = False
+        while self.messages and not (has_epoch and isinstance(self.messages[0], Epoch)):
+            taken.append(self.messages.popleft())
+            has_epoch |= isinstance(taken[-1], Epoch)
+        return tuple(taken)
 
 
 class SlotWorker(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         context, gpus = ray.get_runtime_context(), ray.get_gpu_ids()
-        self.device = f"{context.get_node_id()}:{gpus}"
+        self.id, self.device = uuid.uuid4().hex, f"{context.get_node_id()}:{gpus}"
         self.place = f"GPU {gpus[0]} of {socket.gethostname()}" if gpus else socket.gethostname()
+        self.unsent_handle: ActorHandle | None = context.current_actor
+        self.link: ThreadLink | None = None
         self.thread = ThreadPoolExecutor(1)
         self.gpu = self.thread.submit(claim_gpu if gpus else SlotGpu)
         # Every optimiser imports the second at its first step.
@@ -90,60 +106,76 @@ class SlotWorker(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.line: Line | None = None
+        self.metrics: dict[str, float] = {}  # of the trial's latest epoch
+        with suppress(OSError):  # Tune makes a folder for each trial, and nothing is written there
+            Path(self.logdir).rmdir()
         return True
 
-    def _setup_logdir(self) -> None:
-        """Nothing is written there, and Tune would leave a folder for each trial on the node."""
-        self._logdir: Any = tempfile.gettempdir()
-
-    def begin(self, assignment: Assignment, threads: int, cache_server: ActorHandle | None) -> None:
+    def start_job(self, assignment: Assignment, threads: int, cache: ActorHandle | None) -> None:
+        """Jobs come this way because Tune copies and logs a config, and they hold checkpoints."""
         check = self.gpu.result().check
-        self.line = Line(assignment.neighbours, graphs=check is not None and check.graphs)
-        self.thread.submit(self._work, assignment, threads, self.line, cache_server)
+        self.link = ThreadLink(assignment.neighbours, graphs=check is not None and check.graphs)
+        self.thread.submit(self._work, assignment, threads, self.link, cache)
 
-    def call_off(self) -> None:
-        if self.line is not None:
-            self.line.called_off = True
+    def cancel_job(self) -> None:
+        if self.link is not None:
+            self.link.cancelled = True
+
+    def train_buffered(self, *limits: Any) -> list[dict[str, Any]]:
+        """Tune calls this for the next results. Those of quick epochs travel together."""
+        if self.link is not None:
+            self.link.ended.wait(_REPORT_SECONDS)
+        elif self.iteration:
+            time.sleep(_STANDBY_SECONDS)
+        results = [self.train()]
+        while self.link is not None and self.link.messages:
+            results.append(self.train())
+        return results
 
     def step(self) -> dict[str, Any]:
-        if (line := self.line) is None:
-            if self.iteration:
-                time.sleep(_STANDBY_SECONDS)
-            gpu = self.gpu.result() if self.gpu.done() else None
-            return {"parcel": Parcel(self.device, self.place, gpu, [], 0, None)}
-        line.ended.wait(_REPORT_SECONDS)
-        messages = [line.messages.get() for _ in range(line.messages.qsize())]
-        progress = messages, line.epochs, line.pulses, line.trouble
-        parcel = Parcel(self.device, self.place, self.gpu.result(), *progress)
-        return {"parcel": parcel, "done": parcel.ending is not None}
+        gpu = self.gpu.result() if self.gpu.done() else None
+        worker = WorkerInfo(self.id, self.device, self.place, gpu)
+        if (link := self.link) is None:
+            handle, self.unsent_handle = self.unsent_handle, None
+            return {STEP_RESULT: StepResult(worker, handle)}
+        progress = link.take(), link.epochs, link.heartbeats, link.node_problem
+        step = StepResult(worker, None, *progress)
+        for message in step.messages:
+            if isinstance(message, Epoch):
+                self.metrics = message.metrics | {
+                    "training_iteration": message.number,
+                    "epoch_seconds": message.seconds,
+                }
+        if step.result is not None:
+            self.link = None
+        return {**self.metrics, "done": step.result is not None, STEP_RESULT: step}
 
     def _work(
-        self, assignment: Assignment, threads: int, line: Line, cache_server: ActorHandle | None
+        self, assignment: Assignment, threads: int, link: ThreadLink, cache: ActorHandle | None
     ) -> None:
-        ending: Result
+        result: Result
         try:
             from trainables.run_job import run_job
 
             job, gpu = assignment.job, self.gpu.result()
-            fault = gpu.fault() if assignment.retries >= _SUSPECT_AFTER else None
-            ending = fault or _stock(job, line, cache_server) or run_job(job, line, threads)
-        except CalledOff:
-            ending = Failure("called off", "no longer needed")
+            fault = gpu.fault() if assignment.losses >= _SUSPECT_AFTER else None
+            result = fault or _copy_entries(job, link, cache) or run_job(job, link, threads)
+        except Cancelled:
+            result = Failure("cancelled", "no longer needed")
         except BaseException as error:
-            ending = Failure("failed", f"the slot broke: {error}", traceback.format_exc())
-        line.send(ending)
-        line.ended.set()
+            result = Failure("failed", f"the slot broke: {error}", traceback.format_exc())
+        link.send(result)
+        link.ended.set()
 
 
-def _stock(job: Job, line: Line, cache_server: ActorHandle | None) -> Failure | None:
+def _copy_entries(job: Job, link: ThreadLink, cache: ActorHandle | None) -> Failure | None:
     """Bring this node what the job needs of the driver's cache."""
     try:
-        if cache_server is not None:
-            fetch(cache_server, cache_entries(job), lambda: line.heartbeat(0))
+        if cache is not None:
+            fetch(cache, cache_entries(job), lambda: link.heartbeat(0))
     except Exception as error:
         reason = f"the node {socket.gethostname()} cannot copy the data: {error}"
         # A full or read-only disk would fail every candidate in turn.
-        line.trouble = reason if getattr(error, "errno", None) else None
+        link.node_problem = reason if getattr(error, "errno", None) else None
         return Failure("lost", reason, traceback.format_exc())
     return None

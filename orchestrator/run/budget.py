@@ -12,7 +12,7 @@ def candidate_budget(prepared: Prepared, seconds: float | None) -> int | None:
     wanted: float | None = study.search.candidates
     if wanted is None and study.search.sampler != "grid" and seconds is None:
         wanted = stored.started.get("candidates") if stored else None
-        wanted = wanted or (len(stored.params) if stored and stored.won else DEFAULT_CANDIDATES)
+        wanted = wanted or (len(stored.candidates) if stored and stored.won else DEFAULT_CANDIDATES)
     wanted = min(wanted or math.inf, study.space.size)
     return None if wanted == math.inf else int(wanted)
 
@@ -23,7 +23,12 @@ def is_spent(prepared: Prepared, seconds: float | None) -> bool:
     if stored is None or stored.ended is None or stored.ended["state"] != "finished":
         return False
     had, wanted = stored.started, candidate_budget(prepared, seconds)
-    more_candidates = wanted != had["candidates"] and (wanted or math.inf) > len(stored.params)
+    more_candidates = wanted != had["candidates"] and (wanted or math.inf) > len(stored.candidates)
     more_time = (seconds or math.inf) > (had["seconds"] or math.inf)
     limited_by_time = stored.ended["out_of_time"] and (seconds or prepared.study.search.candidates)
     return not (more_candidates or (more_time and limited_by_time))
+
+
+def most_trials(candidates: int | None, folds: int) -> int:
+    """How many of a sweep's trials could run at once."""
+    return 10_000 if candidates is None else max(candidates, folds * min(candidates, 2))

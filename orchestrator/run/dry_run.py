@@ -1,25 +1,25 @@
 """`--dry-run`: check everything, time a few steps here, and forecast."""
 
-import os
 import time
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
-from unittest import mock
 
 from orchestrator.execution.cluster import open_cluster
 from orchestrator.execution.machine import Machine, plan_machine, this_machine
 from orchestrator.execution.slots import Resources
 from orchestrator.run.budget import candidate_budget, is_spent
+from orchestrator.run.command import RunCommand, introduce
 from orchestrator.run.constraints import size_filter
-from orchestrator.run.forecast import Forecast, Work, combine, forecast_text, overrun_text
+from orchestrator.run.observer import forecast_text, overrun_text
 from orchestrator.run.preparing import Prepared
 from orchestrator.run.probing import make_probe
-from orchestrator.run.runner import Runner, introduce
-from orchestrator.search.history import History
-from orchestrator.search.rungs import Rung
+from orchestrator.search.cost_model import CostModel, Work, combine
 from orchestrator.state.ledger import Event
+from orchestrator.state.search_state import Rung
+from orchestrator.state.sweep_state import SweepState
 from orchestrator.study.schema import DEFAULT_CANDIDATES
 from orchestrator.wording import duration
+from trainables.environment import environment
 from trainables.errors import InputError
 from trainables.jobs import Failure, Notice, ProbeJob, ProbeResult, Recorder
 
@@ -59,45 +59,47 @@ class DryRun:
         return "\n".join(lines)
 
 
-def dry_run(runner: Runner) -> DryRun:
-    order = runner.order
-    prepared = runner.prepare(order.sweeps(runner.workspace))
-    prepared = [each for each in prepared if not is_spent(each, order.seconds)]
-    machine, slots, described = _plan(runner, max(runner.demand(prepared), 1))
+def dry_run(command: RunCommand) -> DryRun:
+    request = command.request
+    prepared = command.prepare(request.sweeps(command.workspace))
+    prepared = [each for each in prepared if not is_spent(each, request.seconds)]
+    machine, slots, described = _plan(command, max(command.demand(prepared), 1))
     sweeps, whole, least, disk = [], [], [], 0.0
     notices: dict[str, None] = {}
     for each in prepared:
-        candidates = candidate_budget(each, order.seconds)
+        candidates = candidate_budget(each, request.seconds)
         pace, said = _time(make_probe(each, size_filter(each), candidates), machine)
         notices |= dict.fromkeys(said)
         if isinstance(pace, Failure):
             raise InputError(f"{each.sweep.name}: the first candidate cannot train: {pace.reason}")
-        forecast = Forecast(each.stored or _blank_history(each))
-        forecast.probed = pace
-        whole.append(forecast.whole(candidates or 10**6) or Work())
-        least.append(forecast.shortest())
-        disk += forecast.disk(candidates or DEFAULT_CANDIDATES)
+        costs = CostModel(each.stored or _blank_state(each))
+        costs.probe = pace
+        whole.append(costs.whole_search(candidates or 10**6) or Work())
+        least.append(costs.leader_alone())
+        disk += costs.disk_bytes(candidates or DEFAULT_CANDIDATES)
         description = introduce(each, candidates)
         rungs = each.about.rungs
         sweeps.append(
             SweepForecast(each.sweep.name, candidates, rungs, pace.epoch_seconds, description)
         )
     for notice in notices:
-        runner.observer.note(notice)
-    seconds, floor = (combine(works).wall(slots) + _START_SECONDS for works in (whole, least))
-    seconds = min(seconds, max(order.seconds or seconds, floor))
-    return DryRun(described, seconds, floor, disk, order.seconds, sweeps, runner.unavailable)
+        command.observer.note(notice)
+    seconds, floor = (
+        combine(works).wall_seconds(slots) + _START_SECONDS for works in (whole, least)
+    )
+    seconds = min(seconds, max(request.seconds or seconds, floor))
+    return DryRun(described, seconds, floor, disk, request.seconds, sweeps, command.unavailable)
 
 
-def _plan(runner: Runner, demand: int) -> tuple[Machine, int, str]:
+def _plan(command: RunCommand, demand: int) -> tuple[Machine, int, str]:
     """This machine, which does the timing, and the run's slots as a number and in words."""
-    request, note = runner.order.resources, runner.observer.note
-    if request.address is None:
-        machine = this_machine(request, demand, note)
+    resources, note = command.request.resources, command.observer.note
+    if resources.address is None:
+        machine = this_machine(resources, demand, note)
         nodes = [machine.node]
         return machine, machine.layout.count(nodes), machine.layout.describe(nodes)
-    with open_cluster(request, demand, note) as cluster:
-        here = plan_machine(Resources(gpus=0 if request.gpus == 0 else None), demand, {})
+    with open_cluster(resources, demand, note) as cluster:
+        here = plan_machine(Resources(gpus=0 if resources.gpus == 0 else None), demand, {})
         return replace(here, layout=cluster.layout), cluster.target(), cluster.describe()
 
 
@@ -107,7 +109,7 @@ def _time(probe: ProbeJob, machine: Machine) -> tuple[ProbeResult | Failure, lis
 
     check = next(iter(machine.gpus.values()), None)
     link = Recorder(graphs=check is not None and check.graphs)
-    with mock.patch.dict(os.environ, machine.environment):
+    with environment(machine.environment):
         pace = run_job(probe, link, machine.layout.threads)
     assert isinstance(pace, ProbeResult | Failure)
     if isinstance(pace, ProbeResult) and check is not None:
@@ -116,5 +118,5 @@ def _time(probe: ProbeJob, machine: Machine) -> tuple[ProbeResult | Failure, lis
     return pace, [message.text for message in link.messages if isinstance(message, Notice)]
 
 
-def _blank_history(prepared: Prepared) -> History:
-    return History(Event(1, time.time(), "created", prepared.header))
+def _blank_state(prepared: Prepared) -> SweepState:
+    return SweepState(Event(1, time.time(), "created", prepared.header))

@@ -1,11 +1,11 @@
 """Keeping what the sweeps behind a `from:` have searched on out of the new test set."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from orchestrator.state.workspace import SweepFolder, Workspace
+from orchestrator.state.lineage import ancestors
+from orchestrator.state.workspace import Workspace
 from orchestrator.study.schema import Study
 from trainables.data.dataset import Dataset
 from trainables.data.groups import NO_GROUP, name_digests
@@ -31,7 +31,7 @@ def identities(dataset: Dataset) -> dict[str, np.ndarray]:
 def earlier_sides(study: Study, dataset: Dataset, workspace: Workspace) -> np.ndarray | None:
     """Each image's side in the nearest sweep that had it, or None if none had any."""
     sides = np.full(len(dataset.ids), UNUSED)
-    for folder, ancestor in _ancestors(study, workspace):
+    for folder, ancestor in ancestors(workspace, study):
         earlier = folder.split()
         found = _sides_in(earlier, dataset, _source(ancestor) == _source(study))
         # Within one data set, copies are in their originals' groups already.
@@ -39,16 +39,6 @@ def earlier_sides(study: Study, dataset: Dataset, workspace: Workspace) -> np.nd
             found[(found == UNUSED) & _copies_of_searched(ancestor, earlier, dataset)] = SEARCHED
         sides = np.where((sides == UNUSED) | ((sides < 0) & (found >= 0)), found, sides)
     return None if (sides == UNUSED).all() else sides
-
-
-def _ancestors(study: Study, workspace: Workspace) -> Iterator[tuple[SweepFolder, Study]]:
-    seen = set()  # a name can be deleted and used again, which may close a circle
-    while study.inherited is not None and study.inherited.name not in seen:
-        seen.add(study.inherited.name)
-        if not (folder := workspace.folder(study.inherited.name)).exists:
-            return
-        study = folder.history().about.study
-        yield folder, study
 
 
 def _copies_of_searched(

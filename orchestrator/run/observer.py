@@ -5,20 +5,19 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from orchestrator.search.history import History
+from orchestrator.state.sweep_state import SweepState
 from orchestrator.wording import duration, score_text
 
 
 @dataclass(frozen=True)
-class Status:
-    history: History
+class SweepProgress:
+    state: SweepState
     candidates: int | None  # None while time alone limits them
-    training: dict[int, list[tuple[int, float]]]  # number -> (fold, epochs done) of its trials
 
 
 @dataclass(frozen=True)
 class Overview:
-    sweeps: list[Status]
+    sweeps: list[SweepProgress]
     elapsed: float
     seconds_left: float | None
 
@@ -39,14 +38,14 @@ class Observer:
         if self._due():
             self.note(f"Decoded {done:,} of {total:,} images")
 
-    def progress(self, look: Callable[[], Overview]) -> None:
+    def progress(self, get_overview: Callable[[], Overview]) -> None:
         if not self._due():
             return
-        overview = look()
+        overview = get_overview()
         left = f", about {duration(overview.seconds_left)} left" if overview.seconds_left else ""
-        for status in overview.sweeps:
-            if status.history.ended is None:
-                self.note(f"[{duration(overview.elapsed)}{left}] {headline(status)}")
+        for sweep in overview.sweeps:
+            if sweep.state.ended is None:
+                self.note(f"[{duration(overview.elapsed)}{left}] {headline(sweep)}")
 
     def close(self) -> None:
         pass
@@ -58,13 +57,24 @@ class Observer:
         return due
 
 
-def headline(status: Status) -> str:
-    history = status.history
-    of = f" of {status.candidates}" if status.candidates else ""
-    text = f"{history.about.name}: {len(history.params)}{of} candidates"
-    leader = history.ladder.leader
-    if leader is None or not (scores := history.candidate(leader).rung_scores):
-        furthest = [epochs for trials in status.training.values() for _, epochs in trials]
-        return f"{text}; {max(furthest):.1f} epochs into training" if any(furthest) else text
-    metric, rung = history.about.metric, history.about.rungs[len(scores) - 1]
+def headline(sweep: SweepProgress) -> str:
+    state = sweep.state
+    of = f" of {sweep.candidates}" if sweep.candidates else ""
+    text = f"{state.about.name}: {len(state.candidates)}{of} candidates"
+    leader = state.leader
+    if leader is None or not (scores := state.candidate_summary(leader).rung_scores):
+        furthest = max(state.running.values(), default=0)
+        return f"{text}; {furthest:.1f} epochs into training" if furthest else text
+    metric, rung = state.about.metric, state.rungs[len(scores) - 1]
     return f"{text}; #{leader} leads with {metric} {score_text(metric, scores[-1])} at {rung}"
+
+
+def forecast_text(seconds: float, disk_bytes: float) -> str:
+    return f"Forecast: about {duration(seconds)}, and {disk_bytes / 1e6:,.0f} MB of disk."
+
+
+def overrun_text(seconds: float) -> str:
+    return (
+        f"--time cannot be met: even one candidate takes about {duration(seconds)}, and the run "
+        "will do just that. For less, lower --epochs or --folds, or --set data.limit=N."
+    )

@@ -12,9 +12,10 @@ from orchestrator.run.data_facts import data_facts
 from orchestrator.run.inheriting import earlier_sides, identities
 from orchestrator.run.observer import Observer
 from orchestrator.run.resuming import changes, with_stored_defaults
-from orchestrator.search.history import History
-from orchestrator.search.rungs import Rung, make_rungs
+from orchestrator.search.ladder import make_rungs
+from orchestrator.state.search_state import Rung
 from orchestrator.state.summary import About, Images
+from orchestrator.state.sweep_state import SweepState
 from orchestrator.state.workspace import SweepFolder, Workspace, owner
 from orchestrator.study.loading import Sweep
 from orchestrator.study.resolving import within
@@ -30,7 +31,10 @@ from trainables.models.options import ModelOptions
 
 
 class Assets:
-    """Fetched once, so that editing a model's file during a run changes nothing."""
+    """A model's weights and code, as cache entries.
+
+    They are fetched once, so that editing a model's file during a run changes nothing.
+    """
 
     def __init__(self, study: Study) -> None:
         self._fetched: dict[Hashable, dict[str, str]] = {}
@@ -54,8 +58,8 @@ class Prepared:
     split: Split
     about: About
     assets: Assets
-    stored: History | None  # None if the sweep starts afresh
-    attempts: tuple[str, ...] = ()  # the ids of fruitless sweeps that it then replaces
+    stored: SweepState | None  # None if the sweep starts afresh
+    attempts: tuple[str, ...] = ()  # the ids of the sweeps without any work that it replaces
 
     @property
     def study(self) -> Study:
@@ -84,7 +88,7 @@ class Prepared:
                 return document
         return {"from": self.about.name} | document  # or it would test on what the parent saw
 
-    def trial(self, params: Params, fold: int, epochs: int, **extra: Any) -> TrainJob:
+    def train_job(self, params: Params, fold: int, epochs: int) -> TrainJob:
         model, recipe = self.study.candidate(params)
         refit = fold == REFIT
         return TrainJob(
@@ -99,14 +103,13 @@ class Prepared:
             validation=np.empty(0, int) if refit else self.split.validation(fold),
             epochs=epochs,
             rung_epochs=tuple(rung.epochs for rung in self.about.rungs),
-            **extra,
         )
 
 
 def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
     folder = workspace.folder(sweep.name)
-    stored = folder.history() if folder.exists else None
-    if stored is not None and stored.results:
+    stored = folder.state() if folder.exists else None
+    if stored is not None and stored.has_work:
         sweep = replace(sweep, study=with_stored_defaults(sweep, stored))
     study = sweep.study
     with within(sweep.name):
@@ -116,15 +119,15 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
 
         if stored is not None:
             changed = changes(stored, sweep, dataset.fingerprint, assets.code)
-            if changed and stored.results:
+            if changed and stored.has_work:
                 raise InputError(
                     "a sweep of this name exists, and its results would not be comparable:\n"
                     + "".join(f"  {change}\n" for change in changed)
-                    + "Give the new one another name with --name, or remove the old one with "
-                    "`sweep delete`."
+                    + "To resume it, run it as it was. Otherwise give the new one another name "
+                    "with --name, or remove the old one with `sweep delete`."
                 )
-            failures = any(climber.failure for climber in stored.ladder.climbers)
-            if stored.results or not (changed or failures):
+            failures = any(candidate.failure for candidate in stored.candidates)
+            if stored.has_work or not (changed or failures):
                 split = Split(folder.split()["sides"], tuple(stored.about.data.notes))
                 return Prepared(sweep, folder, dataset, split, stored.about, assets, stored)
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from orchestrator.search.history import History
+from orchestrator.state.sweep_state import SweepState
 from orchestrator.study.loading import Sweep
 from orchestrator.study.merging import SECTIONS
 from orchestrator.study.schema import Study
@@ -21,16 +21,10 @@ def flatten(study: Study) -> dict[str, Any]:
     return {f"{s}.{key}": value for s in SECTIONS for key, value in document[s].items()}
 
 
-def with_stored_defaults(sweep: Sweep, stored: History) -> Study:
+def with_stored_defaults(sweep: Sweep, stored: SweepState) -> Study:
     """Keys that were and are left to their defaults keep the values that those had then."""
     document = sweep.study.model_dump(mode="json")
     before = flatten(stored.about.study)
-    path = sweep.study.data.path
-    if path is not None and "layout" not in stored.about.study.data.model_fields_set:
-        # As versions up to 0.2 read data, whose ledgers have none of these keys.
-        before["data.subfolders"] = "pooled"
-        if Path(path).is_dir():
-            before |= {"data.layout": "class-folders", "data.masks": "keep"}
     for dotted, value in before.items():
         section, key = dotted.split(".", 1)
         if key in document[section] and dotted not in sweep.given | stored.given:
@@ -38,7 +32,7 @@ def with_stored_defaults(sweep: Sweep, stored: History) -> Study:
     return Study.model_validate(document)
 
 
-def changes(stored: History, sweep: Sweep, fingerprint: str, code: str | None) -> list[str]:
+def changes(stored: SweepState, sweep: Sweep, fingerprint: str, code: str | None) -> list[str]:
     before, now = _comparable(stored.about.study), _comparable(sweep.study)
     # A key that is new and left to its default came with a later version, and changes nothing.
     keys = [key for key in before | now if key in before or key in sweep.given]

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from orchestrator.execution.slots import Resources
+from orchestrator.state.lineage import inherited_config
 from orchestrator.state.workspace import Workspace
 from orchestrator.study.files import find_study
 from orchestrator.study.loading import Loader, Sweep, variant_names
@@ -19,12 +21,15 @@ class RunRequest:
     name: str | None = None
     seconds: float | None = None
     resources: Resources = field(default_factory=Resources)
+    callbacks: Sequence[Any] = ()  # the user's, for Ray Tune
 
     def sweeps(self, workspace: Workspace) -> list[Sweep]:
         if self.name is not None and len(self.studies) > 1:
             raise InputError("--name goes with one study at a time")
         files = [find_study(study) for study in self.studies]
-        loader = Loader(workspace.winner_of, {file.stem: file for file in files}, self.only)
+        loader = Loader(
+            partial(inherited_config, workspace), {file.stem: file for file in files}, self.only
+        )
         sweeps = [each for file in files for each in loader.load(file, self.name, self.overrides)]
         names = [sweep.name for sweep in sweeps]
         if twice := [name for name in names if names.count(name) > 1]:

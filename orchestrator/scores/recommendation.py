@@ -1,8 +1,10 @@
 """Which of several sweeps to use. Only validation scores decide, never a test score."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from orchestrator.state.search_state import rank_key
 from orchestrator.state.summary import Best, Summary
 from orchestrator.wording import metric_name, score_text
 from trainables.metrics import merit
@@ -34,7 +36,7 @@ def recommend(sweeps: Sequence[Summary]) -> Recommendation:
         return Recommendation(ranked, "it is the only one with a winner")
     own, second = (score_text(first.metric, _best(each).mean) for each in ranked[:2])
     reason = f"it wins on validation {metric_name(first.metric)}, {own} against {second}"
-    if _rank(first)[0] == _rank(others[0])[0]:
+    if math.isclose(_best(first).mean, _best(others[0]).mean, rel_tol=0, abs_tol=1e-12):
         reason = (
             f"it shares the best validation {metric_name(first.metric)}, {own}, and ties go to "
             "the lower validation loss, then to the smaller model"
@@ -47,11 +49,10 @@ def _best(summary: Summary) -> Best:
     return summary.best
 
 
-def _rank(summary: Summary) -> tuple[float, float, int, str]:
+def _rank(summary: Summary) -> tuple[tuple[float, ...], str]:
     best = _best(summary)
     loss = summary.candidates[best.number].loss or 0
-    # Rounded, so that floating-point error does not break a tie.
-    return -round(merit(summary.metric, best.mean), 12), loss, best.parameters, summary.name
+    return rank_key(merit(summary.metric, best.mean), loss, best.parameters), summary.name
 
 
 def _why_incomparable(winners: list[Summary]) -> str | None:

@@ -1,1 +1,1 @@
-"""Deciding what to train: the ladder, the sampler and the ledger. Free of Ray."""
+"""Deciding what to train next. Nothing here trains, stores or publishes anything."""

@@ -1,4 +1,4 @@
-"""Proposing candidates. Optuna sees a fresh view of the ledger for each proposal."""
+"""Proposing candidates. Optuna sees a fresh view of the state for each proposal."""
 
 import itertools
 import json
@@ -10,7 +10,7 @@ import numpy as np
 import optuna
 from optuna import distributions
 
-from orchestrator.search.ranking import Climber
+from orchestrator.state.search_state import CandidateState, SearchState
 from orchestrator.study.schema import Search
 from orchestrator.study.space import Choices, Dimension, Params, Space
 
@@ -24,52 +24,54 @@ class Sampler:
         self.space, self.search, self.accepts = space, search, accepts
         self.distributions = {key: _distribution(each) for key, each in space.dimensions.items()}
         self.seen: set[str] = set()  # proposed or ruled out
-        self.known = 0
+        self.known = 0  # candidates that are in `seen`
         self.listed = space.points()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
 
-    def propose(self, proposed: Sequence[Params], climbers: Sequence[Climber]) -> Params | None:
-        """A configuration that is new, or None when the space is used up."""
-        self.seen.update(_identity(params) for params in proposed[self.known :])
-        self.known = len(proposed)
+    def propose(self, state: SearchState) -> Params | None:
+        """Values that no candidate has had, or None when the space is used up."""
+        candidates = state.candidates
+        self.seen.update(_identity(each.params) for each in candidates[self.known :])
+        self.known = len(candidates)
         if len(self.seen) >= self.space.size:
             return None
-        for params in self._draws(proposed, climbers):
+        for params in self._draws(candidates):
             if (identity := _identity(params)) not in self.seen:
                 self.seen.add(identity)
                 if self.accepts(params):
                     return params
         return None
 
-    def _draws(self, proposed: Sequence[Params], climbers: Sequence[Climber]) -> Iterator[Params]:
+    def _draws(self, candidates: Sequence[CandidateState]) -> Iterator[Params]:
         yield self.space.defaults()
-        seed = int(np.random.default_rng([self.search.seed, len(proposed)]).integers(2**31))
-        if self.search.sampler == "tpe" and sum(bool(c.marks) for c in climbers) >= _STARTUP:
+        seed = int(np.random.default_rng([self.search.seed, len(candidates)]).integers(2**31))
+        scored = sum(bool(each.rung_scores) for each in candidates)
+        if self.search.sampler == "tpe" and scored >= _STARTUP:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
                 tpe = optuna.samplers.TPESampler(
                     seed=seed, n_startup_trials=0, multivariate=True, group=True
                 )
             study = optuna.create_study(sampler=tpe)
-            study.add_trials(self._view(proposed, climbers))
+            study.add_trials(self._optuna_trials(candidates))
             yield from (self._ask(study) for _ in range(_TPE_TRIES))
         if self.search.sampler != "grid":
             study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
             yield from (self._ask(study) for _ in range(_RANDOM_TRIES))
         yield from itertools.islice(self.listed, len(self.seen) + _LISTED_TRIES)
 
-    def _view(
-        self, proposed: Sequence[Params], climbers: Sequence[Climber]
+    def _optuna_trials(
+        self, candidates: Sequence[CandidateState]
     ) -> Iterator[optuna.trial.FrozenTrial]:
         """TPE uses only the order of trials, so a candidate's value is its place by (rung, score).
 
         Those without a score come last, which steers it away from failures and from work in hand.
         """
-        ranked = sorted(climbers, key=lambda climber: climber.rank)
-        shown = {c.number for c in (*ranked[:_BEST], *climbers[-_RECENT:])}
-        for place, climber in enumerate(ranked):
-            if climber.number in shown:
-                params = {k: self._encode(k, v) for k, v in proposed[climber.number].items()}
+        ranked = sorted(candidates, key=lambda candidate: candidate.rank)
+        shown = {c.number for c in (*ranked[:_BEST], *candidates[-_RECENT:])}
+        for place, candidate in enumerate(ranked):
+            if candidate.number in shown:
+                params = {k: self._encode(k, v) for k, v in candidate.params.items()}
                 shapes = {key: self.distributions[key] for key in params}
                 yield optuna.trial.create_trial(value=place, params=params, distributions=shapes)
 

@@ -20,11 +20,10 @@ class Event(NamedTuple):
 
 
 class Ledger:
-    """Only the driver appends. Readers never block it."""
+    """Only the process that runs the sweep appends. Readers never block it."""
 
     def __init__(self, file: Path) -> None:
         self._database = sqlite3.connect(file, isolation_level=None, timeout=30)
-        self._database.execute("PRAGMA synchronous = NORMAL")
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
             raise InputError(f"{file} was written by a newer version of sweep. Upgrade to open it.")
@@ -41,20 +40,16 @@ class Ledger:
 
     def append(self, kind: str, data: dict[str, Any]) -> Event:
         now = time.time()
+        # Waiting for the disk is slow. After `won`, though, the former winner's files are deleted.
+        self._database.execute(f"PRAGMA synchronous = {'FULL' if kind == 'won' else 'NORMAL'}")
         cursor = self._database.execute(
             "INSERT INTO events (time, kind, data) VALUES (?, ?, ?)", (now, kind, json.dumps(data))
         )
         return Event(cursor.lastrowid or 0, now, kind, data)
 
     def events(self, after: int = 0, limit: int = -1) -> Iterator[Event]:
-        return self._select("id > ? ORDER BY id LIMIT ?", after, limit)
-
-    def epochs_of(self, number: int) -> Iterator[Event]:
-        return self._select("kind = 'epoch' AND json_extract(data, '$.number') = ?", number)
-
-    def _select(self, clause: str, *values: int) -> Iterator[Event]:
-        query = f"SELECT id, time, kind, data FROM events WHERE {clause}"
-        for number, at, kind, data in self._database.execute(query, values):
+        query = "SELECT id, time, kind, data FROM events WHERE id > ? ORDER BY id LIMIT ?"
+        for number, at, kind, data in self._database.execute(query, (after, limit)):
             yield Event(number, at, kind, json.loads(data))
 
     def close(self) -> None:

@@ -1,11 +1,11 @@
 """A sweep as `show --json` prints it and as MLflow's `summary.json` keeps it."""
 
+from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
-from orchestrator.search.ranking import State
-from orchestrator.search.rungs import Rung
+from orchestrator.state.search_state import CandidateStatus, Rung, rank_key
 from orchestrator.study.schema import Study
 from trainables.metrics import merit
 from trainables.models.options import Origin
@@ -43,11 +43,22 @@ class About(BaseModel):
     study: Study
     rungs: list[Rung]
 
+    @field_validator("study", mode="before")
+    @classmethod
+    def _read_data_as_then(cls, study: Any) -> Any:
+        """A study that version 0.2 stored has no keys for reading data. Fill in how it read."""
+        if not isinstance(study, dict) or "layout" in (data := study["data"]) or not data["path"]:
+            return study
+        keys = {"subfolders": "pooled"}
+        if Path(data["path"]).suffix.lower() not in (".csv", ".tsv", ".txt", ".npz"):
+            keys |= {"layout": "class-folders", "masks": "keep"}
+        return study | {"data": data | keys}
+
 
 class CandidateSummary(BaseModel):
     number: int
     params: dict[str, Any]
-    state: State
+    state: CandidateStatus
     folds: list[float]  # the finished folds' scores
     epochs: int  # trained over all folds, without the refit
     rung_scores: list[float]  # at each rung that it completed
@@ -105,7 +116,7 @@ class Summary(About):
 
         def rank(candidate: CandidateSummary) -> tuple[float, ...]:
             scores = candidate.rung_scores
-            score = round(merit(self.metric, scores[-1]), 12) if scores else 0
-            return -len(scores), -score, candidate.loss or 0, candidate.number
+            score = merit(self.metric, scores[-1]) if scores else 0
+            return rank_key(score, candidate.loss or 0, candidate.number, len(scores))
 
         return sorted(self.candidates, key=rank)

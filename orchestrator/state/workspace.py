@@ -3,7 +3,6 @@
 import getpass
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -13,9 +12,10 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from orchestrator.search.history import History
 from orchestrator.state.ledger import Ledger
+from orchestrator.state.sweep_state import SweepState
 from orchestrator.study.schema import study_of
+from trainables.atomic import is_partial, staged
 from trainables.errors import InputError, suggestion
 
 _VARIANT = "%2F"  # stands for the slash in a folder's name
@@ -37,9 +37,9 @@ class SweepFolder:
     def ledger(self) -> Ledger:
         return Ledger(self.path / "ledger.db")
 
-    def history(self) -> History:
+    def state(self) -> SweepState:
         with closing(self.ledger()) as ledger:
-            return History.replay(ledger)
+            return SweepState.read(ledger)
 
     def split(self) -> dict[str, np.ndarray]:
         """Each image's `sides`, with the `ids`, `checksums` and `digests` that identify it."""
@@ -53,17 +53,12 @@ class SweepFolder:
     def stop_request(self) -> Path:
         return self.path / "stop"
 
-    def create(self, header: dict[str, Any], split: dict[str, np.ndarray]) -> None:
+    def create(self, header: dict[str, Any], split: dict[str, Any]) -> None:
         self.remove()
-        partial = self._beside(f"partial-{uuid.uuid4().hex[:8]}")
-        try:
-            partial.mkdir(parents=True)
-            np.savez_compressed(partial / "split.npz", allow_pickle=False, **split)
+        with staged(self.path) as partial:
+            partial.mkdir()
+            np.savez_compressed(partial / "split.npz", **split)
             Ledger.create(partial / "ledger.db", header)
-            self.path.parent.mkdir(exist_ok=True)
-            partial.rename(self.path)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
 
     def remove(self) -> None:
         (self.path / "ledger.db").unlink(missing_ok=True)  # first: without it there is no sweep
@@ -109,12 +104,18 @@ class Workspace:
     def default(cls) -> "Workspace":
         return cls(Path(os.environ.get("SWEEP_HOME") or "sweeps").expanduser().resolve())
 
+    @property
+    def tune_logs(self) -> Path:
+        """For the files that a user's Tune callbacks write."""
+        return self.root / "tune"
+
     def folder(self, name: str) -> SweepFolder:
         escaped = name.replace("%", "%25").replace("/", _VARIANT)
         return SweepFolder(name, self.root / "sweeps" / escaped)
 
     def folders(self) -> list[SweepFolder]:
         paths = sorted(file.parent for file in self.root.glob("sweeps/*/ledger.db"))
+        paths = [path for path in paths if not (is_partial(path) and path.name[0] == ".")]
         return [self.folder(p.name.replace(_VARIANT, "/").replace("%25", "%")) for p in paths]
 
     def find(self, name: str) -> list[SweepFolder]:
@@ -125,16 +126,3 @@ class Workspace:
             hint = suggestion(name, [each.name for each in folders]) or "It has no sweeps yet."
             raise InputError(f"the workspace {self.root} has no sweep '{name}'. {hint}")
         return found
-
-    def winner_of(self, name: str) -> dict[str, Any] | None:
-        """A finished sweep's `model` and `train` sections at its winning values."""
-        folder = self.folder(name)
-        history = folder.history() if folder.exists else None
-        if history is None or history.won is None:
-            return None
-        number = history.won["number"]
-        sections = history.about.study.inherited_config(history.params[number])
-        if history.code is not None:  # the winner's own copy, as the file may have moved or changed
-            name = Path(sections["model"]["name"]).name
-            sections["model"]["name"] = str(folder.winner(number) / "model" / "code" / name)
-        return sections

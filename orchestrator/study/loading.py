@@ -75,12 +75,10 @@ class Loader:
     def _inherit(self, parent: str, file: Path, trail: tuple[str, ...]) -> Document:
         if parent in trail:
             raise InputError("these studies take their values from each other in a circle")
-        is_file = parent.endswith((".yaml", ".yml"))
-        name = Path(parent).stem if is_file else parent
+        name, study, variant = parse_parent(parent)
         if (sections := self.winner_of(name)) is not None:
             return sections | {"inherited": {"name": name, "values": "winner"}}
 
-        study, _, variant = (parent, "", "") if is_file else parent.partition("/")
         other = self.beside.get(study) or find_study(study, file.parent)
         base, variants = _read(other)
         if (variant or None) not in variants:
@@ -89,6 +87,14 @@ class Loader:
         document = self._document(other, [base, variants[variant or None]], (*trail, parent))
         sections = resolve(with_class_weights(document)).inherited_config({})
         return sections | {"inherited": {"name": name, "values": "defaults"}}
+
+
+def parse_parent(parent: str) -> tuple[str, str, str]:
+    """A `from` is a study file or a sweep's name. Returns its sweep, study, and any variant."""
+    if parent.endswith((".yaml", ".yml")):
+        return Path(parent).stem, parent, ""
+    study, _, variant = parent.partition("/")
+    return parent, study, variant
 
 
 def variant_names(file: Path) -> list[str]:

@@ -93,6 +93,11 @@ class Study(Settings):
         return Space(dimensions, conditions)
 
     @property
+    def parent(self) -> str | None:
+        """The sweep that it takes its values `from`."""
+        return self.inherited.name if self.inherited else None
+
+    @property
     def has_epochs(self) -> bool:
         return options_class(self.model["name"]).has_epochs
 

@@ -39,8 +39,8 @@ class Courier:
                 connect(self.location).get_experiment_by_name("Default")
 
     def follow(self, folder: SweepFolder) -> None:
-        history = folder.history()
-        if history.ended and Receipt.read(self.location, folder).event == history.last.id:
+        state = folder.state()
+        if state.ended and Receipt.read(self.location, folder).event == state.last_event.id:
             return
         if self.process is None:
             self.process = subprocess.Popen(

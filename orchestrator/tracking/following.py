@@ -73,7 +73,7 @@ class Follower:
                 publisher.abandon()
                 self.behind = True
                 return
-        if publisher.history.ended is not None:
+        if publisher.state.ended is not None:
             self.done.add(name)
 
     def _hold(self, name: str) -> None:

@@ -84,7 +84,7 @@ def _receipt_file(location: Location, folder: SweepFolder) -> Path:
 
 def summary_of(workspace: Workspace, folder: SweepFolder) -> Summary:
     """From the ledger, with the address of the winner if MLflow has it."""
-    location, summary = Location.of(workspace), folder.history().summary(folder.alive)
+    location, summary = Location.of(workspace), folder.state().summary(folder.alive)
     summary = with_baseline(summary, folder)
     receipt = Receipt.read(location, folder)
     if summary.best is not None and receipt.model_uri and receipt.winner == summary.best.number:

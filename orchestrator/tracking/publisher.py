@@ -17,8 +17,8 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from orchestrator.scores.baseline import with_baseline
-from orchestrator.search.history import History
 from orchestrator.state.ledger import Event
+from orchestrator.state.sweep_state import SweepState
 from orchestrator.state.workspace import SweepFolder
 from orchestrator.study.files import dump_yaml
 from orchestrator.study.schema import study_of
@@ -37,15 +37,15 @@ class Publisher:
     def __init__(self, client: MlflowClient, location: Location, folder: SweepFolder) -> None:
         self.client, self.location, self.folder = client, location, folder
         with closing(folder.ledger()) as ledger:
-            self.history = History(next(ledger.events(limit=1)))
-            self.experiment = self._experiment(study_of(self.history.about.name))
+            self.state = SweepState(next(ledger.events(limit=1)))
+            self.experiment = self._experiment(study_of(self.state.about.name))
             runs = list(store.search(client, [self.experiment], self._identity))
             self.runs = {run.data.tags[store.KEY]: run.info.run_id for run in runs}
             self.statuses = {run.data.tags[store.KEY]: run.info.status for run in runs}
             tags = next((r.data.tags for r in runs if r.data.tags[store.KEY] == SWEEP), {})
             published = int(tags.get(store.PUBLISHED, 0))
             for event in ledger.events(after=1, limit=max(published - 1, 0)):
-                self.history.apply(event)
+                self.state.apply(event)
         self.winner = tags.get(store.WINNER)
         self.described: set[str] = set()  # runs whose parameters have been sent
         self.summarised = 0.0
@@ -53,12 +53,12 @@ class Publisher:
     def publish(self, alive: bool) -> bool:
         """One round; True if nothing is left. `alive` says whether the driver is still at work."""
         with closing(self.folder.ledger()) as ledger:
-            events = list(ledger.events(self.history.last.id, _EVENTS))
-        self._run(SWEEP, self.history.about.name, self.history.last.time)
+            events = list(ledger.events(self.state.last_event.id, _EVENTS))
+        self._run(SWEEP, self.state.about.name, self.state.last_event.time)
         points: dict[str, list[Metric]] = defaultdict(list)
         touched: dict[str, Event] = {}
         for event in events:
-            self.history.apply(event)
+            self.state.apply(event)
             if (number := event.data.get("number")) is None:
                 continue
             for key in {str(number), records.key_of(number, event.data.get("fold"))}:
@@ -67,10 +67,10 @@ class Publisher:
                 points[records.key_of(number, event.data["fold"])] += records.epoch_metrics(event)
 
         caught_up = len(events) < _EVENTS
-        alive = (alive or not caught_up) and self.history.ended is None
+        alive = (alive or not caught_up) and self.state.ended is None
         keys = {*touched, *self._unsettled(lambda number: not alive or number in touched)}
         for key in sorted(keys, key=lambda key: [int(part) for part in key.split("/")]):
-            began = touched.get(key, self.history.last).time
+            began = touched.get(key, self.state.last_event).time
             self._write(key, self._record(key, alive), began, points[key])
         for event in events:
             if event.kind == "failed" and event.data["traceback"]:
@@ -89,11 +89,11 @@ class Publisher:
 
     @property
     def _identity(self) -> dict[str, str]:
-        return {store.SWEEP_ID: self.history.about.id}
+        return {store.SWEEP_ID: self.state.about.id}
 
     def _experiment(self, name: str) -> str:
         if (found := self.client.get_experiment_by_name(name)) is None:
-            own = (self.location.artifacts / self.history.about.id[:8]).as_uri()
+            own = (self.location.artifacts / self.state.about.id[:8]).as_uri()
             # Without this tag the UI opens an experiment on its pages for language models.
             tags = {"mlflow.experimentKind": "custom_model_development"}
             try:
@@ -109,7 +109,7 @@ class Publisher:
 
     def _unsettled(self, concerned: Callable[[str], bool]) -> list[str]:
         """Runs left running or interrupted, of candidates that the events read so far know."""
-        known = len(self.history.params)
+        known = len(self.state.candidates)
         return [
             key
             for key, status in self.statuses.items()
@@ -122,14 +122,14 @@ class Publisher:
     def _record(self, key: str, alive: bool) -> records.Record:
         number, _, fold = key.partition("/")
         if fold:
-            return records.fold_record(self.history, int(number), int(fold), alive)
-        return records.candidate_record(self.history, int(number), alive)
+            return records.fold_record(self.state, int(number), int(fold), alive)
+        return records.candidate_record(self.state, int(number), alive)
 
     def _run(self, key: str, name: str, began: float) -> str:
         if key not in self.runs:
             kind = SWEEP if key == SWEEP else "fold" if "/" in key else "candidate"
             tags = self._identity | {store.KEY: key, store.KIND: kind}
-            tags |= {"mlflow.user": self.history.about.owner, "mlflow.source.name": "sweep run"}
+            tags |= {"mlflow.user": self.state.about.owner, "mlflow.source.name": "sweep run"}
             if key != SWEEP:
                 tags["mlflow.parentRunId"] = self.runs[key.rpartition("/")[0] or SWEEP]
             run = self.client.create_run(self.experiment, int(began * 1000), tags, name)
@@ -137,7 +137,7 @@ class Publisher:
         return self.runs[key]
 
     def _write(self, key: str, record: records.Record, began: float, points: list[Metric]) -> None:
-        run, now = self._run(key, record.name, began), int(self.history.last.time * 1000)
+        run, now = self._run(key, record.name, began), int(self.state.last_event.time * 1000)
         points = points + [
             Metric(k, value, now, record.step) for k, value in record.metrics.items()
         ]
@@ -154,8 +154,8 @@ class Publisher:
             self.statuses[key] = record.status
 
     def _summarise(self, alive: bool) -> None:
-        summary, run = with_baseline(self.history.summary(alive), self.folder), self.runs[SWEEP]
-        record, receipt = records.sweep_record(summary), Receipt(event=self.history.last.id)
+        summary, run = with_baseline(self.state.summary(alive), self.folder), self.runs[SWEEP]
+        record, receipt = records.sweep_record(summary), Receipt(event=self.state.last_event.id)
         if summary.best is not None:
             key = str(summary.best.number)
             files = self.folder.winner(summary.best.number)
@@ -171,8 +171,8 @@ class Publisher:
         if SWEEP not in self.described:
             self.client.log_text(run, dump_yaml(summary.study.document()), "study.yaml")
         self.client.log_text(run, summary.model_dump_json(indent=1), "summary.json")
-        record.tags[store.PUBLISHED] = str(self.history.last.id)
-        self._write(SWEEP, record, self.history.last.time, [])
+        record.tags[store.PUBLISHED] = str(self.state.last_event.id)
+        self._write(SWEEP, record, self.state.last_event.time, [])
         receipt.write(self.location, self.folder)
         self.summarised = time.monotonic()
 

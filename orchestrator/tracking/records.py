@@ -9,9 +9,9 @@ from typing import Any
 from mlflow.entities import Metric
 
 from orchestrator.scores.baseline import baseline_warning
-from orchestrator.search.history import History
 from orchestrator.state.ledger import Event
 from orchestrator.state.summary import Summary
+from orchestrator.state.sweep_state import SweepState
 from orchestrator.study.merging import SECTIONS
 from orchestrator.tracking import store
 from orchestrator.wording import params_text, score_text
@@ -53,27 +53,25 @@ def epoch_metrics(event: Event) -> list[Metric]:
     return [Metric(name, value, at, event.data["epoch"]) for name, value in values.items()]
 
 
-def fold_record(history: History, number: int, fold: int, alive: bool) -> Record:
-    ladder = history.ladder
-    climber, effort = ladder.climbers[number], history.efforts[number]
-    result = climber.results.get(fold)
+def fold_record(state: SweepState, number: int, fold: int, alive: bool) -> Record:
+    candidate = state.candidates[number]
+    trial = candidate.trial(fold)
     if fold == REFIT:
-        settled = history.won is not None and history.won["number"] == number
-        state = "complete" if settled else None
+        status = "complete" if state.won is not None and state.won["number"] == number else None
     else:
-        settled = result is not None and result.epochs == effort.epochs[fold]
-        paused = number not in ladder.climbing and (settled or not climber.failure)
-        state = "complete" if result and result.done else "pruned" if paused else None
+        scored = trial.latest is not None and trial.latest.epochs == trial.epochs
+        paused = number not in state.unfinished and (scored or not candidate.failure)
+        status = "complete" if trial.done else "pruned" if paused else None
     return Record(
         name=f"#{number} {'refit' if fold == REFIT else f'fold {fold + 1}'}",
-        state=state or climber.failure or ("running" if alive else "unfinished"),
-        params=history.params[number] | {"fold": "all" if fold == REFIT else fold + 1},
-        tags={"device": device} if (device := effort.devices.get(fold)) else {},
+        state=status or candidate.failure or ("running" if alive else "unfinished"),
+        params=candidate.params | {"fold": "all" if fold == REFIT else fold + 1},
+        tags={"device": trial.latest.device} if trial.latest else {},
     )
 
 
-def candidate_record(history: History, number: int, alive: bool) -> Record:
-    candidate, metric = history.candidate(number), history.about.metric
+def candidate_record(state: SweepState, number: int, alive: bool) -> Record:
+    candidate, metric = state.candidate_summary(number), state.about.metric
     metrics = {"epochs": candidate.epochs, "seconds": candidate.seconds}
     if candidate.rung_scores:
         metrics |= {f"val_{metric}": candidate.rung_scores[-1], "rung": len(candidate.rung_scores)}

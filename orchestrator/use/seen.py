@@ -26,7 +26,7 @@ def seen_by(sweep: PublishedSweep, new: Dataset, own: Dataset | None) -> np.ndar
 def _trained_groups(sweep: PublishedSweep, own: Dataset | None, trained: np.ndarray) -> np.ndarray:
     """Digests of their names, which MLflow never gets: short names could be guessed from them."""
     folder = sweep.location.workspace.folder(sweep.name)
-    kept = folder.split() if folder.exists and folder.history().about.id == sweep.id else {}
+    kept = folder.split() if folder.exists and folder.state().about.id == sweep.id else {}
     if "groups" in kept:
         return kept["groups"][np.isin(kept["digests"], trained)]
     if own is not None:

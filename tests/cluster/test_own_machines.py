@@ -91,7 +91,7 @@ def test_a_sweep_uses_every_host_loses_one_gains_one_and_finishes(machines):
     assert "roaming: finished" in submit.wait()
     assert not [noise for noise in ("Traceback", "SlotWorker", "INFO") if noise in submit.output]
 
-    summary = Workspace(head.home / WORKSPACE).folder("roaming").history().summary(False)
+    summary = Workspace(head.home / WORKSPACE).folder("roaming").state().summary(False)
     assert {each.state for each in summary.candidates} <= {"complete", "pruned"}
     assert (len(summary.candidates), summary.owner) == (6, OWNER)
     assert len(summary.candidates[summary.best.number].folds) == 3
@@ -157,7 +157,7 @@ def test_a_worker_with_a_full_disk_is_named_and_fails_no_candidate(machines):
     error = laptop.run("sweep", "submit", study, ADDRESS, status=1).stderr
     assert "the node bee cannot copy the data" in error
     assert "No space left" in error
-    summary = Workspace(head.home / WORKSPACE).folder("cramped").history().summary(False)
+    summary = Workspace(head.home / WORKSPACE).folder("cramped").state().summary(False)
     assert summary.state == "interrupted"
     assert "failed" not in {each.state for each in summary.candidates}
 

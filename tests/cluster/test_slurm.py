@@ -90,7 +90,7 @@ class Job:
 
 
 def summary(head, name):
-    return Workspace(head.home / "sweeps").folder(name).history().summary(False)
+    return Workspace(head.home / "sweeps").folder(name).state().summary(False)
 
 
 def assert_nothing_is_left(hosts):

@@ -1,6 +1,7 @@
 """The Learner for frozen features. One fit counts as one epoch."""
 
 import functools
+import io
 import time
 
 import numpy as np
@@ -10,7 +11,7 @@ from trainables import cache
 from trainables.data.dataset import open_dataset
 from trainables.features.extraction import Extractor
 from trainables.features.heads import fit_head
-from trainables.features.network import Backbone, Fitted, Frozen
+from trainables.features.network import Backbone, Frozen, unfitted_head
 from trainables.features.recrops import find_recrops
 from trainables.jobs import Epoch, Link, ProbeResult, TrainJob, TrainResult
 from trainables.learner import Learner
@@ -31,10 +32,13 @@ def _extractor(images: str, weights: str, backbone: str, input_size: int | None)
     return Extractor(model, weights, dataset)
 
 
-class FeatureLearner(Learner):
-    head: Fitted
-    features: np.ndarray  # of `seen`
+def _checkpoint(head: torch.nn.Module) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(head.state_dict(), buffer)
+    return buffer.getvalue()
 
+
+class FeatureLearner(Learner):
     def __init__(self, trial: TrainJob, link: Link) -> None:
         super().__init__(trial, link)
         assert isinstance(trial.model, FeatureOptions)
@@ -42,15 +46,24 @@ class FeatureLearner(Learner):
         weights = trial.assets["weights"]
         self.extractor = _extractor(trial.images, weights, options.backbone, options.input_size)
         self.seen = np.union1d(trial.train, trial.validation)  # the same rows for every fold
+        self.head = unfitted_head(options)
+        if trial.checkpoint is not None:
+            self.head.load_state_dict(torch.load(io.BytesIO(trial.checkpoint), weights_only=True))
+            self.head.to(self.device.where)
+
+    @functools.cached_property
+    def features(self) -> np.ndarray:
+        """Of the rows in `seen`."""
+        return self._extract(self.seen, self.options.layer)
 
     def fit(self) -> TrainResult:
         trial = self.trial
-        self.features = self._extract(self.seen, self.options.layer)
-        started = time.perf_counter()
         features, labels = self._features(trial.train), self.dataset.labels[trial.train]
+        started = time.perf_counter()
         head = fit_head(
             self.options, features, labels, len(self.dataset.classes), self.link.heartbeat
         )
+        checkpoint = _checkpoint(head) if trial.keep_weights else None
         self.head = head.to(self.device.where)
         logits = self.logits(trial.validation) if len(trial.validation) else None
         scores = {} if logits is None else self.validate(logits)
@@ -66,6 +79,7 @@ class FeatureLearner(Learner):
             parameters=count_parameters(self.extractor.model) + fitted,
             device=f"{self.device.name}, float32",
             logits=logits,
+            checkpoint=checkpoint,
         )
 
     @torch.no_grad()
@@ -74,8 +88,8 @@ class FeatureLearner(Learner):
         return torch.cat([self.head(batch) for batch in batches]).cpu().numpy()
 
     def recrops(self, rows: np.ndarray) -> np.ndarray:
-        sides = (self._extract(each, "penultimate") for each in (self.seen, rows))
-        return find_recrops(*sides)
+        both = (self._extract(each, "penultimate") for each in (self.seen, rows))
+        return find_recrops(*both)
 
     def classifier(self) -> Classifier:
         backbone = self.extractor.model.network

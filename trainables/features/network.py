@@ -95,6 +95,9 @@ class Frozen(nn.Module):
         return self.head(self.backbone(images)[self.layer])
 
 
+def unfitted_head(options: FeatureOptions) -> Fitted:
+    return Margins() if options.classifier == "svm" else Neighbours(options.k)
+
+
 def frozen(options: FeatureOptions, shape: Shape, assets: Assets) -> nn.Module:
-    head = Margins() if options.classifier == "svm" else Neighbours(options.k)
-    return Frozen(Backbone(options, shape, assets), options.layer, head)
+    return Frozen(Backbone(options, shape, assets), options.layer, unfitted_head(options))

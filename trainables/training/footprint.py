@@ -21,6 +21,10 @@ from trainables.training.recipe import Recipe
 _SMALL_BATCH_PIXELS = 2**20  # up to here, the estimate would take longer than a short trial
 
 
+class TooLargeError(MemoryError):
+    """By the estimate, so before anything was allocated."""
+
+
 @dataclass(frozen=True)
 class Footprint:
     """A lower bound in bytes, so that nothing is refused that could have trained."""
@@ -32,14 +36,14 @@ class Footprint:
         return self.weights + batch_size * self.per_image
 
     def require(self, batch_size: int, memory: float) -> None:
-        """Raise MemoryError, with the remedy, unless it fits in so many bytes."""
+        """Raise TooLargeError, with the remedy, unless it fits in so many bytes."""
         if self.total(batch_size) <= memory:
             return
         remedy = "Lower data.size, or choose a smaller model"
         # Half is left for what the bound misses, such as the backward pass's own tensors.
         if (fitting := (memory / 2 - self.weights) / self.per_image) >= 2:
             remedy = f"Set train.batch_size to {2 ** int(math.log2(fitting))}, or lower data.size"
-        raise MemoryError(
+        raise TooLargeError(
             f"a batch of {batch_size} needs at least {self.total(batch_size) / 2**30:,.1f} GiB "
             f"with this model, and there are {memory / 2**30:,.1f}. {remedy}."
         )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainables.jobs import Epoch, Link, ProbeResult, Snapshot, TrainJob, TrainResult
+from trainables.jobs import REFIT, Epoch, Link, ProbeResult, Snapshot, TrainJob, TrainResult
 from trainables.learner import DivergedError, Learner
 from trainables.metrics import merit
 from trainables.models.classifier import (
@@ -41,7 +41,7 @@ _INFERENCE_PIXELS = 2**21  # in one batch on a GPU, unless a training batch has 
 
 
 @dataclass
-class Standing:
+class Progress:
     """How far a trial has come, and the validation that counts for it."""
 
     epochs: int = 0
@@ -83,7 +83,7 @@ class NetworkLearner(Learner):
         self.cold_steps = EAGER_STEPS + 1 if self.device.cuda else 0
         self.epoch_seconds = math.inf
 
-        self.standing = Standing()
+        self.progress = Progress()
         self.best_weights: dict[str, torch.Tensor] | None = None
         self.best_logits: np.ndarray | None = None
         if trial.checkpoint is None:
@@ -92,7 +92,7 @@ class NetworkLearner(Learner):
             self._restore(trial.checkpoint)
 
     def fit(self) -> TrainResult:
-        standing, saved = self.standing, time.monotonic()
+        progress, saved = self.progress, time.monotonic()
         while self._has_work():
             self._epoch()
             if self._has_work() and time.monotonic() - saved > SNAPSHOT_SECONDS:
@@ -103,10 +103,10 @@ class NetworkLearner(Learner):
             self.model.load_state_dict(self.best_weights)
             self.best_weights = None
         return TrainResult(
-            epochs=standing.epochs,
-            score=standing.score,
-            loss=standing.loss,
-            best_epoch=standing.best_epoch,
+            epochs=progress.epochs,
+            score=progress.score,
+            loss=progress.loss,
+            best_epoch=progress.best_epoch,
             done=done,
             parameters=count_parameters(self.model),
             device=self.device.describe(),
@@ -140,38 +140,38 @@ class NetworkLearner(Learner):
 
     def _needs_checkpoint(self) -> bool:
         """A paused trial that has none is trained again from the start if it is promoted."""
-        if self._done():
+        if self._done() or self.trial.fold == REFIT:
             return self.trial.keep_weights
         weights = sum(each.nbytes for each in self.model.state_dict().values())
         sending = (weights + self.optimizers.state_bytes()) / _CHECKPOINT_BYTES_PER_SECOND
-        return sending < _PROMOTED_SHARE * self.standing.epochs * self.epoch_seconds
+        return sending < _PROMOTED_SHARE * self.progress.epochs * self.epoch_seconds
 
     def _done(self) -> bool:
-        standing = self.standing
-        return standing.epochs >= self.recipe.epochs or standing.stale == self.recipe.patience
+        progress = self.progress
+        return progress.epochs >= self.recipe.epochs or progress.stale == self.recipe.patience
 
     def _has_work(self) -> bool:
-        return self.standing.epochs < self.trial.epochs and not self._done()
+        return self.progress.epochs < self.trial.epochs and not self._done()
 
     def _epoch(self) -> None:
-        standing = self.standing
+        progress = self.progress
         loss, accuracy, seconds = self._train_epoch()
         started = time.perf_counter()
         if not math.isfinite(loss):
-            raise DivergedError(f"the training loss was {loss} in epoch {standing.epochs + 1}")
-        rate = self.recipe.lr * rate_factors(self.recipe, standing.epochs, self.steps).mean()
+            raise DivergedError(f"the training loss was {loss} in epoch {progress.epochs + 1}")
+        rate = self.recipe.lr * rate_factors(self.recipe, progress.epochs, self.steps).mean()
         metrics = {"train_loss": loss, "train_accuracy": accuracy, "lr": float(rate)}
-        standing.epochs += 1
-        due = standing.epochs % self.recipe.validate_every == 0
-        ends_rung = standing.epochs in (*self.trial.rung_epochs, self.recipe.epochs)
+        progress.epochs += 1
+        due = progress.epochs % self.recipe.validate_every == 0
+        ends_rung = progress.epochs in (*self.trial.rung_epochs, self.recipe.epochs)
         if len(self.trial.validation) and (due or ends_rung):
             metrics |= {f"val_{name}": value for name, value in self._validate().items()}
         self.epoch_seconds = seconds + time.perf_counter() - started
-        self.link.send(Epoch(standing.epochs, self.epoch_seconds, metrics))
+        self.link.send(Epoch(progress.epochs, self.epoch_seconds, metrics))
 
     def _train_epoch(self) -> tuple[float, float, float]:
         """The mean loss and accuracy, and the seconds that it takes once the GPU is warm."""
-        started, untimed, epoch = time.perf_counter(), 0.0, self.standing.epochs
+        started, untimed, epoch = time.perf_counter(), 0.0, self.progress.epochs
         for done in self._steps(epoch):
             self.link.heartbeat(epoch + done)
             self.cold_steps -= 1
@@ -205,14 +205,14 @@ class NetworkLearner(Learner):
 
     def _validate(self) -> dict[str, float]:
         logits = self._infer(self.trial.validation, self.device.autocast())
-        scores, standing, metric = self.validate(logits), self.standing, self.trial.metric
+        scores, progress, metric = self.validate(logits), self.progress, self.trial.metric
         rank = (merit(metric, scores[metric]), -scores["loss"])
         patient = self.recipe.patience is not None
-        if patient and rank <= (merit(metric, standing.score), -standing.loss):
-            standing.stale += 1
+        if patient and rank <= (merit(metric, progress.score), -progress.loss):
+            progress.stale += 1
             return scores
-        standing.best_epoch, standing.stale = standing.epochs, 0
-        standing.score, standing.loss, self.best_logits = scores[metric], scores["loss"], logits
+        progress.best_epoch, progress.stale = progress.epochs, 0
+        progress.score, progress.loss, self.best_logits = scores[metric], scores["loss"], logits
         if patient:
             self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
         return scores
@@ -228,7 +228,7 @@ class NetworkLearner(Learner):
         def outputs() -> Iterator[list[torch.Tensor]]:
             for pixels in self.batches(rows, size):
                 yield [self.model(pixels)]
-                self.link.heartbeat(self.standing.epochs)
+                self.link.heartbeat(self.progress.epochs)
 
         with precision:
             return stacked(len(rows), outputs())[0]
@@ -252,7 +252,7 @@ class NetworkLearner(Learner):
 
     def _checkpoint(self) -> bytes:
         state = {
-            "standing": asdict(self.standing),
+            "standing": asdict(self.progress),
             "model": self.model.state_dict(),
             "optimizers": None if self._done() else self.optimizers.state_dict(),
             "best_weights": self.best_weights,
@@ -264,7 +264,7 @@ class NetworkLearner(Learner):
 
     def _restore(self, checkpoint: bytes) -> None:
         state = torch.load(io.BytesIO(checkpoint), self.device.where, weights_only=True)
-        self.standing = Standing(**state["standing"])
+        self.progress = Progress(**state["standing"])
         self.model.load_state_dict(state["model"])
         if state["optimizers"] is not None:
             self.optimizers.load_state_dict(state["optimizers"])

@@ -19,7 +19,7 @@ def command(name: str) -> None:
             stack.enter_context(folder.held())
         for folder in folders:
             with folder.lock("publish"):
-                for sweep_id in folder.history().ids:
+                for sweep_id in folder.state().ids:
                     unpublish(Location.of(workspace), folder.name, sweep_id)
                 folder.remove()
             click.echo(f"Deleted {folder.name}")

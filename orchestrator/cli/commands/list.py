@@ -14,11 +14,11 @@ def command() -> None:
 
     workspace, rows = Workspace.default(), []
     for folder in workspace.folders():
-        history = folder.history()
-        best, metric = history.best(), history.about.metric
+        state = folder.state()
+        best, metric = state.best(), state.about.metric
         scores = (best.mean, (best.test or {}).get(metric)) if best else (None, None)
         cells = ["" if score is None else score_text(metric, score) for score in scores]
-        state = history.state(folder.alive)
-        rows.append([folder.name, state, str(len(history.params)), metric, *cells])
+        status = state.sweep_status(folder.alive)
+        rows.append([folder.name, status, str(len(state.candidates)), metric, *cells])
     header = ["Sweep", "State", "Candidates", "Metric", "Validation", "Test"]
     terminal.show(terminal.table(header, rows) if rows else f"No sweeps in {workspace.root} yet.")

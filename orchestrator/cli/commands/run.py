@@ -33,9 +33,9 @@ def command(
     options["overrides"] = parse_overrides(assignments)
     if dry_run:
         with closing(make_observer()) as observer:
-            outlook = api.forecast(*studies, observer=observer, **options)
-        terminal.show_json(outlook.as_json()) if as_json else terminal.show(str(outlook))
-        sys.exit(1 if outlook.unavailable else 0)
+            forecast = api.forecast(*studies, observer=observer, **options)
+        terminal.show_json(forecast.as_json()) if as_json else terminal.show(str(forecast))
+        sys.exit(1 if forecast.unavailable else 0)
     try:
         with closing(make_observer()) as observer:
             results = api.run(*studies, observer=observer, **options)

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from orchestrator.execution.cluster import Cluster, open_cluster, run_slots
-from orchestrator.run.budget import candidate_budget, is_spent
+from orchestrator.run.budget import candidate_budget, is_spent, most_trials
+from orchestrator.run.controller import Controller
 from orchestrator.run.deadline import Deadline
-from orchestrator.run.dispatching import SweepDispatcher, most_trials
-from orchestrator.run.driver import Driver
 from orchestrator.run.environment import describe_environment
 from orchestrator.run.interrupts import Interrupts
 from orchestrator.run.observer import Observer
 from orchestrator.run.preparing import Prepared, prepare
 from orchestrator.run.run_request import RunRequest
+from orchestrator.run.sweep_run import SweepRun
 from orchestrator.state.workspace import Workspace
 from orchestrator.study.loading import Sweep
 from orchestrator.tracking.courier import Courier
@@ -23,10 +23,10 @@ from orchestrator.wording import plural
 from trainables.errors import SweepError, UnavailableError
 
 
-class Runner:
-    def __init__(self, order: RunRequest, workspace: Workspace, observer: Observer) -> None:
-        self.order, self.workspace, self.observer = order, workspace, observer
-        self.ends = None if order.seconds is None else time.monotonic() + order.seconds
+class RunCommand:
+    def __init__(self, request: RunRequest, workspace: Workspace, observer: Observer) -> None:
+        self.request, self.workspace, self.observer = request, workspace, observer
+        self.ends = None if request.seconds is None else time.monotonic() + request.seconds
         self.unavailable: dict[str, str] = {}  # sweep -> why
         self.interrupts = Interrupts()
         self.cluster: Cluster | None = None
@@ -34,7 +34,7 @@ class Runner:
     def run(self) -> list[str]:
         """The names of the sweeps, including those in `unavailable`."""
         with self.interrupts.handled(), _disk_errors(self.workspace), ExitStack() as stack:
-            sweeps = self.order.sweeps(self.workspace)
+            sweeps = self.request.sweeps(self.workspace)
             for sweep in sweeps:
                 stack.enter_context(self.workspace.folder(sweep.name).held())
             waiting = self.prepare(sweeps)
@@ -42,10 +42,10 @@ class Runner:
             while waiting:
                 # A study that takes another's winning values waits for that sweep to finish.
                 names = {each.sweep.name for each in waiting if not self._spent(each)}
-                later = [each.sweep.name for each in waiting if _parent(each) in names]
+                later = [each.sweep.name for each in waiting if each.study.parent in names]
                 stage = [each for each in waiting if each.sweep.name not in later]
                 self._run_stage(stage or waiting, waiting, courier, stack)
-                again = self.order.sweeps(self.workspace) if stage and later else []
+                again = self.request.sweeps(self.workspace) if stage and later else []
                 waiting = self.prepare([sweep for sweep in again if sweep.name in later])
         return [sweep.name for sweep in sweeps]
 
@@ -60,11 +60,11 @@ class Runner:
         return ready
 
     def demand(self, sweeps: list[Prepared]) -> int:
-        budgets = [candidate_budget(each, self.order.seconds) for each in sweeps]
+        budgets = [candidate_budget(each, self.request.seconds) for each in sweeps]
         return sum(map(most_trials, budgets, [each.study.data.folds for each in sweeps]))
 
     def _spent(self, prepared: Prepared) -> bool:
-        return is_spent(prepared, self.order.seconds)
+        return is_spent(prepared, self.request.seconds)
 
     def _run_stage(
         self, stage: list[Prepared], waiting: list[Prepared], courier: Courier, stack: ExitStack
@@ -76,9 +76,11 @@ class Runner:
         waiting = [each for each in waiting if not self._spent(each)]
         courier.check_access()
         for prepared in stage:
-            self.observer.note(introduce(prepared, candidate_budget(prepared, self.order.seconds)))
+            self.observer.note(
+                introduce(prepared, candidate_budget(prepared, self.request.seconds))
+            )
         if self.cluster is None:
-            opening = open_cluster(self.order.resources, self.demand(waiting), self.observer.note)
+            opening = open_cluster(self.request.resources, self.demand(waiting), self.observer.note)
             stack.enter_context(self.interrupts.deferred())
             self.cluster = stack.enter_context(opening)
         slots = self.cluster.describe()
@@ -88,24 +90,24 @@ class Runner:
         ends = self.ends and now + (self.ends - now) * len(stage) / len(waiting)
         deadline = Deadline(ends)
         with ExitStack() as ending:
-            drivers = [ending.enter_context(self._driving(each, deadline, slots)) for each in stage]
-            dispatcher = SweepDispatcher(drivers, deadline, self.observer, self.interrupts)
+            sweeps = [ending.enter_context(self._running(each, deadline, slots)) for each in stage]
+            controller = Controller(sweeps, deadline, self.observer, self.interrupts)
             for prepared in stage:
                 courier.follow(prepared.folder)
-            run_slots(dispatcher, self.cluster)
+            run_slots(controller, self.cluster, self.request.callbacks, self.workspace.tune_logs)
 
     @contextmanager
-    def _driving(self, prepared: Prepared, deadline: Deadline, slots: str) -> Iterator[Driver]:
-        candidates = candidate_budget(prepared, self.order.seconds)
-        driver = Driver(prepared, candidates, deadline)
+    def _running(self, prepared: Prepared, deadline: Deadline, slots: str) -> Iterator[SweepRun]:
+        candidates = candidate_budget(prepared, self.request.seconds)
+        sweep = SweepRun(prepared, candidates, deadline, self.observer.note)
         prepared.folder.stop_request.unlink(missing_ok=True)
-        driver.start(seconds=self.order.seconds, environment=describe_environment(slots))
+        sweep.start(seconds=self.request.seconds, environment=describe_environment(slots))
         try:
-            yield driver
+            yield sweep
         finally:
-            with suppress(sqlite3.OperationalError):  # on a full disk; no end also means this
-                driver.end("interrupted")
-            driver.ledger.close()
+            with suppress(sqlite3.OperationalError):  # a full disk; no end reads as interrupted
+                sweep.end("interrupted")
+            sweep.ledger.close()
 
 
 def introduce(prepared: Prepared, candidates: int | None) -> str:
@@ -117,16 +119,11 @@ def introduce(prepared: Prepared, candidates: int | None) -> str:
         f"  rungs: {', '.join(map(str, about.rungs))}",
         *(f"  {note}" for note in prepared.split.notes),
     ]
-    if stored is not None and stored.params:
-        lines.append(f"  continuing from {plural(len(stored.params), 'candidate')}")
+    if stored is not None and stored.candidates:
+        lines.append(f"  continuing from {plural(len(stored.candidates), 'candidate')}")
     if (inherited := about.study.inherited) is not None:
         lines.append(f"  values: the {inherited.values} of {inherited.name}")
     return "\n".join(lines)
-
-
-def _parent(prepared: Prepared) -> str | None:
-    inherited = prepared.study.inherited
-    return inherited.name if inherited else None
 
 
 @contextmanager

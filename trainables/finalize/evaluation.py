@@ -1,27 +1,21 @@
 """The only place where test images are read: after the winner is chosen."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
-import torch
 
 from trainables import metrics
 from trainables.data.groups import groups_of, has_relatives, public_ids
 from trainables.data.splits import Split
 from trainables.errors import examples
 from trainables.evidence import Evidence
-from trainables.finalize.pictures import first_kernels, gather_pictures
+from trainables.finalize.pictures import first_kernels
 from trainables.inference.calibration import calibrate
-from trainables.inference.predictor import Card, Predictor, latency_ms
-from trainables.jobs import Concluded, Conclusion, Notice
+from trainables.jobs import EvaluationJob, EvaluationResult, Notice
 from trainables.learner import DivergedError, Learner
 
 TRAIN_SAMPLE = 10_000  # training images that are scored, for the per-class training metrics
 
 
-def conclude(job: Conclusion, learner: Learner) -> Concluded:
-    learner.fit()
+def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
     dataset, model = learner.dataset, learner.classifier()
     calibration = calibrate(job.validation_logits, dataset.labels[job.validation_rows])
 
@@ -31,7 +25,7 @@ def conclude(job: Conclusion, learner: Learner) -> Concluded:
             raise DivergedError("the final model's outputs are not finite")
         return calibration(logits).astype(np.float32)
 
-    train = np.sort(np.random.default_rng(0).permutation(job.trial.train)[:TRAIN_SAMPLE])
+    train = np.sort(np.random.default_rng(0).permutation(job.final.train)[:TRAIN_SAMPLE])
     train_probabilities = predict(train)  # first, so that a broken model costs no look at the test
     test, rows = Split(job.sides).test, np.arange(len(dataset.ids))
     test_probabilities = predict(test)
@@ -53,32 +47,13 @@ def conclude(job: Conclusion, learner: Learner) -> Concluded:
         kernels=first_kernels(model),
         named_groups=np.array(dataset.has_named_groups),
     )
-    options = job.trial.model.model_dump(mode="json")
-    card = Card(
-        options, dataset.shape, learner.views, list(dataset.classes), calibration, dataset.white
-    )
-    with tempfile.TemporaryDirectory() as scratch:
-        model_folder, evidence_folder = Path(scratch, "model"), Path(scratch, "evidence")
-        model_folder.mkdir()
-        evidence_folder.mkdir()
-        Predictor(model, card).save(model_folder, learner.assets)
-        evidence.save(evidence_folder)
-        gather_pictures(model, dataset, evidence).save(evidence_folder)
-        files = {
-            file.relative_to(scratch).as_posix(): file.read_bytes()
-            for file in Path(scratch).rglob("*")
-            if file.is_file()
-        }
     scores = None
     if len(test):
         scores = metrics.score_all(dataset.labels[test], evidence.test_probabilities)
-    image = torch.tensor(dataset.images[train[:1]], device=model.mean.device)
-    with torch.no_grad():
-        latency = latency_ms(lambda: model(image).cpu())
-    return Concluded(scores, len(test), latency, learner.device.name, files)
+    return EvaluationResult(scores, evidence, calibration)
 
 
-def _recrops(job: Conclusion, learner: Learner, test: np.ndarray) -> np.ndarray:
+def _recrops(job: EvaluationJob, learner: Learner, test: np.ndarray) -> np.ndarray:
     if job.published or not len(test):
         return np.zeros(len(test), bool)
     if (found := learner.recrops(test)).any():

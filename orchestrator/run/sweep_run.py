@@ -1,0 +1,261 @@
+"""One running sweep: turns the scheduler's decisions into jobs, and their results into events."""
+
+import errno
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.execution.contract import Assignment, Slot
+from orchestrator.run.constraints import size_filter
+from orchestrator.run.deadline import Deadline
+from orchestrator.run.finalization import MAX_TRIES, Finalization
+from orchestrator.run.preparing import Prepared
+from orchestrator.run.probing import make_probe
+from orchestrator.run.retries import Remedy, Retries
+from orchestrator.search.cost_model import CostModel
+from orchestrator.search.ladder import Promote, Train
+from orchestrator.search.sampler import Sampler
+from orchestrator.search.scheduler import Budget, Finish, Propose, Scheduler, Wait
+from orchestrator.state.checkpoints import Checkpoints, FoldLogits
+from orchestrator.state.summary import SweepStatus
+from orchestrator.state.sweep_state import SweepState
+from trainables import jobs
+
+HOPELESS_AFTER = 5  # failed candidates, with no success
+
+
+class SweepRun:
+    def __init__(
+        self,
+        prepared: Prepared,
+        candidates: int | None,
+        deadline: Deadline,
+        note: Callable[[str], None],
+    ) -> None:
+        self.prepared, self.candidates, self.deadline = prepared, candidates, deadline
+        self.name, self.note = prepared.about.name, note
+        if prepared.stored is None:
+            prepared.create()
+        self.ledger = prepared.folder.ledger()
+        self.state = state = prepared.stored or SweepState.read(self.ledger)
+        study, self.accepts = prepared.study, size_filter(prepared)
+        self.scheduler = Scheduler(Sampler(study.space, study.search, self.accepts))
+        self.costs = CostModel(state)
+        deadline.sweeps.append(self.costs)
+        self.checkpoints = Checkpoints(
+            prepared.folder.path,
+            study.search.checkpoint_gb * 1e9,
+            lambda number: (number not in state.unfinished, state.candidates[number].rank),
+        )
+        self.logits = FoldLogits(prepared.folder.path)
+        self.retries = Retries()
+        self.probed = False  # whether the probe has been handed out
+        self.finalization: Finalization | None = None
+        self.first_failure: jobs.Failure | None = None
+
+    def log(self, kind: str, **data: Any) -> None:
+        """Every change of the state is written to the ledger first."""
+        self.state.apply(self.ledger.append(kind, data))
+
+    def start(self, **facts: Any) -> None:
+        """Retry failed candidates if the last run had no winner."""
+        retry = self.state.sweep_status(alive=True) == "failed" and self.state.winner is None
+        self.log("started", candidates=self.candidates, **facts)
+        for candidate in self.state.candidates if retry else ():
+            if candidate.failure == "failed":
+                self.log("pardoned", number=candidate.number)
+
+    def end(self, status: SweepStatus, error: str | None = None) -> None:
+        if self.state.ended is None:
+            out_of_time = self.scheduler.limited_by_time or self.deadline.hurried
+            self.log("ended", state=status, error=error, out_of_time=out_of_time)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.candidates, hurried=self.deadline.hurried)
+
+    # Handing out jobs
+
+    def next_job(self) -> Assignment | None:
+        if self.costs.epoch_seconds is None and not self.probed:
+            self.probed = True
+            return Assignment(make_probe(self.prepared, self.accepts, self.candidates), self.name)
+        while self.state.ended is None and self.finalization is None:
+            budget = replace(self.budget, time=self.deadline.limit_for(self.costs))
+            match self.scheduler.decide(self.state, budget):
+                case Propose(params):
+                    self.log("proposed", number=len(self.state.candidates), params=params)
+                case Promote(number, rung):
+                    self.log("promoted", number=number, rung=rung)
+                case Train() as trial:
+                    return self._trial(trial)
+                case Wait():
+                    return None
+                case Finish(winner):
+                    self._finish_search(winner)
+        return self._finalizing_job()
+
+    def job_ahead(self, leader_only: bool) -> Assignment | None:
+        trial = self.scheduler.work_ahead(self.state, self.budget, leader_only)
+        return None if trial is None else self._trial(trial)
+
+    def wants(self, assignment: Assignment) -> bool:
+        """Whether a running job is worth carrying on with."""
+        if self.state.ended is not None:
+            return False
+        if assignment.params is None or assignment.candidate is None:
+            return True
+        searching = self.finalization is None
+        return searching and self.scheduler.wants(self.state, self.budget, assignment.candidate)
+
+    def _trial(self, trial: Train) -> Assignment:
+        number, fold, epochs = trial
+        study, params = self.prepared.study, self.state.candidates[number].params
+        job = replace(
+            self.prepared.train_job(params, fold, epochs),
+            checkpoint=self.checkpoints.load(number, fold),
+            # With one split, the winner's trial has trained the final model.
+            keep_weights=study.data.folds == 1 and study.has_epochs,
+        )
+        self.state.running[number, fold] = 0
+        return Assignment(job, self.name, number, fold, params)
+
+    def _finish_search(self, winner: int | None) -> None:
+        if winner is None:
+            self._give_up("no candidate could be trained")
+        elif self.state.won is not None and self.state.won["number"] == winner:
+            self.end("finished")
+        else:
+            candidate = self.state.candidates[winner]
+            self.finalization = Finalization(
+                self.prepared, candidate, self.checkpoints, self.logits
+            )
+
+    def _finalizing_job(self) -> Assignment | None:
+        if self.state.ended is not None or self.finalization is None:
+            return None
+        winner = self.finalization.winner.number
+        if any(number == winner for number, _ in self.state.running):
+            return None
+        job, fold = self.finalization.next_job()
+        self.state.running[winner, fold] = 0
+        return Assignment(job, self.name, winner, fold)
+
+    # Taking in what they send
+
+    def receive(
+        self, assignment: Assignment, slot: Slot, message: jobs.Message, shared: bool
+    ) -> Remedy | None:
+        """`shared` says whether other jobs ran on its device. Returns how a failure is remedied."""
+        number, fold = assignment.candidate, assignment.fold
+        if isinstance(message, jobs.Failure) and message.kind == "disk full":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), message.reason)
+        if number is None:
+            self._take_probe(message)
+            return None
+        counts = self._counts(assignment, number)
+        if isinstance(message, jobs.Result):
+            del self.state.running[number, fold]
+        match message if counts else None:
+            case jobs.Epoch() as epoch:
+                self._take_epoch(assignment, number, epoch, shared)
+            case jobs.Snapshot(checkpoint):
+                self.checkpoints.save(number, fold, checkpoint)
+            case jobs.TrainResult() | jobs.EvaluationResult() | jobs.ArtifactsResult() as result:
+                self._take_result(number, fold, result)
+            case jobs.Failure() as failure if failure.kind != "cancelled":
+                remedy = self.retries.remedy(assignment, slot, failure)
+                if remedy is None:
+                    self._take_failure(number, fold, failure)
+                elif remedy == "retry on a new worker":
+                    self.state.running[number, fold] = 0  # the controller keeps the job for it
+                return remedy
+        return None
+
+    def _counts(self, assignment: Assignment, number: int) -> bool:
+        """What a cancelled trial has already sent still counts, while the search is open."""
+        closing = self.state.ended is not None or self.finalization or self.deadline.hurried
+        return self.wants(assignment) or not (closing or self.state.candidates[number].failure)
+
+    def _take_probe(self, message: jobs.Message) -> None:
+        """If it failed, the first trial will fail too, and say why."""
+        if isinstance(message, jobs.ProbeResult):
+            self.costs.probe = message
+        elif isinstance(message, jobs.Failure) and message.kind == "bad GPU":
+            self.probed = False
+
+    def _take_epoch(
+        self, assignment: Assignment, number: int, epoch: jobs.Epoch, shared: bool
+    ) -> None:
+        fold = assignment.fold
+        if epoch.number > self.state.candidates[number].trial(fold).epochs:  # not trained again
+            self.retries.progressed(assignment)
+            facts = {"seconds": epoch.seconds, "shared": shared, "metrics": epoch.metrics}
+            self.log("epoch", number=number, fold=fold, epoch=epoch.number, **facts)
+
+    def _take_result(
+        self,
+        number: int,
+        fold: int,
+        result: jobs.TrainResult | jobs.EvaluationResult | jobs.ArtifactsResult,
+    ) -> None:
+        if isinstance(result, jobs.TrainResult):
+            if result.logits is not None:
+                self.logits.save(number, fold, result.logits)
+            if result.checkpoint is not None:
+                self.checkpoints.save(number, fold, result.checkpoint)
+            if self.finalization is None:
+                facts = {k: v for k, v in vars(result).items() if k not in ("logits", "checkpoint")}
+                self.log("result", number=number, fold=fold, **facts)
+            if result.checkpoint is None and result.done:
+                self.checkpoints.drop(number, fold)
+        if self.finalization is not None:
+            self.finalization.take(fold, result)
+            if self.finalization.artifacts is not None:
+                self._record_winner(self.finalization)
+
+    def _record_winner(self, finalization: Finalization) -> None:
+        former = self.state.won
+        self.log("won", **finalization.write_files())
+        self.checkpoints.drop(finalization.winner.number, jobs.REFIT)
+        if former is not None:
+            shutil.rmtree(self.prepared.folder.winner(former["number"]), ignore_errors=True)
+        self.end("finished")
+
+    def _take_failure(self, number: int, fold: int, failure: jobs.Failure) -> None:
+        if self.finalization is None:
+            self._blame(number, fold, failure)
+            return
+        self.finalization.failures += 1
+        if self.finalization.failures < MAX_TRIES:
+            self.note(f"{self.name}: finalizing #{number} is tried again after: {failure.reason}")
+        elif failure.kind == "diverged":  # training is seeded, so no later run would do better
+            self.note(f"{self.name}: #{number} cannot win, because its final model diverged.")
+            self.finalization = None
+            self._blame(number, fold, replace(failure, reason=f"final model: {failure.reason}"))
+        else:
+            problem = (
+                f"#{number} has won, but could not be finalized: {failure.reason}\n"
+                "Nothing is lost. Once that is fixed, the same command finishes the sweep."
+            )
+            self.end("failed", f"{problem}\n{failure.traceback}".strip())
+
+    def _blame(self, number: int, fold: int, failure: jobs.Failure) -> None:
+        status = "diverged" if failure.kind == "diverged" else "failed"
+        facts = {"reason": failure.reason, "traceback": failure.traceback}
+        self.log("failed", number=number, fold=fold, state=status, **facts)
+        if status == "diverged":  # a failed one may be retried, and then goes on from there
+            self.checkpoints.drop_candidate(number)
+        self.first_failure = self.first_failure or failure
+        first = [candidate.failure for candidate in self.state.candidates[:HOPELESS_AFTER]]
+        if first == ["failed"] * HOPELESS_AFTER and not self.state.results:
+            self._give_up(f"the first {HOPELESS_AFTER} candidates all failed")
+
+    def _give_up(self, why: str) -> None:
+        reasons = [candidate.reason for candidate in self.state.candidates if candidate.reason]
+        if not self.state.candidates:
+            why = "search.max_parameters ruled out every candidate"
+        trace = self.first_failure.traceback.strip() if self.first_failure else ""
+        self.end("failed", "\n".join(filter(None, [": ".join([why, *reasons[:1]]), trace])))

@@ -1,0 +1,113 @@
+"""The scheduler: given a search's state and its budget, what to do next."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from orchestrator.search.cost_model import TimeLimit
+from orchestrator.search.ladder import Ladder, Promote, Train
+from orchestrator.state.search_state import SearchState
+from orchestrator.study.space import Params
+
+
+class Propose(NamedTuple):
+    """Add a candidate."""
+
+    params: Params
+
+
+class Wait(NamedTuple):
+    """Nothing more can be decided until a running trial ends."""
+
+
+class Finish(NamedTuple):
+    """The search is over. It has no winner if every candidate failed."""
+
+    winner: int | None
+
+
+Decision = Train | Promote | Propose | Wait | Finish
+
+
+class Proposer(Protocol):
+    def propose(self, state: SearchState) -> Params | None:
+        """Values that no candidate has had, or None when the space is used up."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    candidates: int | None  # None if only time limits them
+    time: TimeLimit | None = None
+    hurried: bool = False  # time has run short, so only the leader goes on
+
+
+class Scheduler:
+    """It only reads the state. The caller carries out a decision, records it, and asks again."""
+
+    def __init__(self, sampler: Proposer) -> None:
+        self.sampler = sampler
+        self.space_used_up = False
+        self.limited_by_time = False  # whether more time would have changed any decision
+
+    def decide(self, state: SearchState, budget: Budget) -> Decision:
+        ladder = Ladder(state)
+        active = state.unfinished & {state.leader} if budget.hurried else state.unfinished
+        decision: Decision | None = ladder.due_trial(active)
+        if decision is None:
+            decide_next = self._hurry if budget.hurried else self._promote_or_propose
+            decision = decide_next(ladder, budget)
+        if decision is None:
+            return Wait() if active else Finish(state.winner)
+        return decision
+
+    def work_ahead(self, state: SearchState, budget: Budget, leader_only: bool) -> Train | None:
+        """For a slot that would stand idle: a fold that a promotion may soon call for.
+
+        The search does not wait for it, unless its candidate is promoted that far.
+        """
+        if budget.hurried or not state.unfinished:
+            return None
+        return Ladder(state).likely_trial(leader_only)
+
+    def wants(self, state: SearchState, budget: Budget, number: int) -> bool:
+        """Whether this candidate's running trials are worth carrying on with."""
+        if budget.hurried:
+            return number == state.leader
+        return number in state.unfinished or number in Ladder(state).prospects()
+
+    def _promote_or_propose(self, ladder: Ladder, budget: Budget) -> Promote | Propose | None:
+        state = ladder.state
+        for promotion in ladder.earned_promotions():
+            if self._has_time(budget, promotion.number):
+                return promotion
+        if (proposal := self._propose(state, budget)) is not None:
+            return proposal
+        for promotion in ladder.final_promotions():
+            if promotion.number == state.leader or self._has_time(budget, promotion.number):
+                return promotion
+        # Only at the very end, or a weak candidate with quick folds would become the leader.
+        return None if state.unfinished else ladder.free_promotion()
+
+    def _hurry(self, ladder: Ladder, budget: Budget) -> Promote | Propose | None:
+        """The shortest way to a winner: the leader goes straight to the top rung."""
+        state = ladder.state
+        if state.leader is None:
+            return self._propose(state, budget)
+        if state.candidates[state.leader].rung < state.top:
+            return Promote(state.leader, state.top)
+        return None
+
+    def _propose(self, state: SearchState, budget: Budget) -> Propose | None:
+        count = len(state.candidates)
+        if self.space_used_up or (budget.candidates is not None and count >= budget.candidates):
+            return None
+        if state.leader is not None and not self._has_time(budget, count):
+            return None
+        if (params := self.sampler.propose(state)) is None:
+            self.space_used_up = True
+            return None
+        return Propose(params)
+
+    def _has_time(self, budget: Budget, challenger: int) -> bool:
+        allowed = budget.time is None or budget.time.allows(challenger)
+        self.limited_by_time |= not allowed
+        return allowed

@@ -1,0 +1,33 @@
+"""Sweeps that take their values `from` another sweep of the workspace."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from orchestrator.state.workspace import SweepFolder, Workspace
+from orchestrator.study.schema import Study
+
+
+def inherited_config(workspace: Workspace, name: str) -> dict[str, Any] | None:
+    """A sweep's `model` and `train` sections at its winning values, or None without a winner."""
+    folder = workspace.folder(name)
+    state = folder.state() if folder.exists else None
+    if state is None or state.won is None:
+        return None
+    number = state.won["number"]
+    sections = state.about.study.inherited_config(state.candidates[number].params)
+    if state.code is not None:  # the winner's own copy, as the file may have moved or changed
+        file = Path(sections["model"]["name"]).name
+        sections["model"]["name"] = str(folder.winner(number) / "model" / "code" / file)
+    return sections
+
+
+def ancestors(workspace: Workspace, study: Study) -> Iterator[tuple[SweepFolder, Study]]:
+    """The sweep that the study takes its values from, then the one behind that, and so on."""
+    seen = set()  # a name can be deleted and used again, which may close a circle
+    while study.parent is not None and study.parent not in seen:
+        seen.add(study.parent)
+        if not (folder := workspace.folder(study.parent)).exists:
+            return
+        study = folder.state().about.study
+        yield folder, study

@@ -1,0 +1,139 @@
+"""A sweep's state, folded from its ledger one event at a time.
+
+Events, in ledger format 1:
+
+    created   About's fields, `given` (dotted keys), `code` (the model's cache entry) and perhaps
+              `attempts` (the ids of the sweeps without any work that it replaced)
+    started   candidates, seconds (the budget), environment
+    proposed  number, params
+    promoted  number, rung
+    epoch     number, fold, epoch, seconds, shared, metrics
+    result    number, fold, epochs, score, loss, best_epoch, done, parameters, device
+    failed    number, fold, state, reason, traceback
+    pardoned  number (of a failed candidate, which is retried)
+    won       number, test, training_images, latency_ms, device and perhaps test_images
+    ended     state, error, out_of_time
+"""
+
+import statistics
+from typing import Any, Self
+
+from orchestrator.state.ledger import Event, Ledger
+from orchestrator.state.search_state import FoldScore, SearchState
+from orchestrator.state.summary import About, Best, CandidateSummary, Summary, SweepStatus
+from trainables.jobs import REFIT, Epoch
+from trainables.metrics import merit
+
+
+class SweepState(SearchState):
+    def __init__(self, created: Event) -> None:
+        self.about = About.model_validate(created.data)
+        super().__init__(self.about.rungs, self.about.data.validation_images)
+        self.given: frozenset[str] = frozenset(created.data["given"])
+        self.code: str | None = created.data["code"]
+        self.ids: tuple[str, ...] = (*created.data.get("attempts", ()), self.about.id)
+        self.started: dict[str, Any] = {}  # the data of the latest event of each kind
+        self.ended: dict[str, Any] | None = None
+        self.won: dict[str, Any] | None = None
+        self.looks = 0  # at the test set
+        self.last_event = created
+
+    @classmethod
+    def read(cls, ledger: Ledger) -> Self:
+        events = ledger.events()
+        state = cls(next(events))
+        for event in events:
+            state.apply(event)
+        return state
+
+    def apply(self, event: Event) -> None:
+        if event.kind != "started":
+            self.seconds += max(event.time - self.last_event.time, 0)
+        self.last_event, data = event, event.data
+        match event.kind:
+            case "started":
+                self.started, self.ended = data, None
+            case "proposed":
+                self.add(data["params"])
+            case "promoted":
+                self.promote(data["number"], data["rung"])
+            case "epoch":
+                epoch = Epoch(data["epoch"], data["seconds"], data["metrics"])
+                self.record_epoch(data["number"], data["fold"], epoch, data["shared"])
+            case "result":
+                self._apply_result(data)
+            case "failed":
+                self.fail(data["number"], data["state"], data["reason"])
+            case "pardoned":
+                self.retry(data["number"])
+            case "won":
+                self.won = data
+                self.looks += data["test"] is not None
+            case "ended":
+                self.ended = data
+
+    def _apply_result(self, data: dict[str, Any]) -> None:
+        values = {name: data[name] for name in FoldScore._fields}
+        values["score"] = merit(self.about.metric, data["score"])
+        self.candidates[data["number"]].parameters = data["parameters"]
+        self.record_score(data["number"], data["fold"], FoldScore(**values))
+
+    @property
+    def has_work(self) -> bool:
+        """Whether replacing the sweep would lose anything. Epochs that diverged are no loss."""
+        trained = (each.epochs for each in self.candidates if each.failure != "diverged")
+        return bool(self.results) or any(trained)
+
+    def sweep_status(self, alive: bool) -> SweepStatus:
+        """`alive` says whether a process is running the sweep; a killed one records no end."""
+        if self.ended is not None:
+            return self.ended["state"]
+        return "running" if alive else "interrupted"
+
+    def candidate_summary(self, number: int) -> CandidateSummary:
+        candidate, metric = self.candidates[number], self.about.metric
+        scores = candidate.rung_scores
+        # Folds may finish in any order, but a score's place in the list must say which fold it is.
+        folds: list[float] = []
+        while (latest := candidate.trial(len(folds)).latest) and latest.done:
+            folds.append(merit(metric, latest.score))  # `merit` is its own inverse
+        return CandidateSummary(
+            number=number,
+            params=candidate.params,
+            state=self.status(number),
+            folds=folds,
+            epochs=candidate.epochs - candidate.trial(REFIT).epochs,
+            rung_scores=[merit(metric, each.score) for each in scores],
+            rung_seconds=candidate.rung_seconds[: len(scores)],
+            loss=scores[-1].loss if scores else None,
+            seconds=round(candidate.seconds, 3),
+            parameters=candidate.parameters,
+            reason=candidate.reason,
+        )
+
+    def best(self) -> Best | None:
+        if self.won is None:
+            return None
+        winner = self.candidate_summary(self.won["number"])
+        final = self.candidates[winner.number].trial(REFIT if len(winner.folds) > 1 else 0)
+        return Best(
+            params=winner.params,
+            mean=statistics.fmean(winner.folds),
+            std=statistics.stdev(winner.folds) if len(winner.folds) > 1 else 0.0,
+            looks=self.looks,
+            parameters=winner.parameters or 0,
+            training_seconds=final.seconds,
+            shared_device=final.shared_device,
+            **self.won,
+        )
+
+    def summary(self, alive: bool) -> Summary:
+        return Summary(
+            **dict(self.about),
+            state=self.sweep_status(alive),
+            error=(self.ended or {}).get("error"),
+            seconds=round(self.seconds, 2),
+            environment=self.started.get("environment", {}),
+            candidates=[self.candidate_summary(each.number) for each in self.candidates],
+            best=self.best(),
+        )

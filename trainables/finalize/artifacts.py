@@ -1,0 +1,33 @@
+"""The files that are kept of a winner: its model, and its evidence with pictures."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+
+from trainables.finalize.pictures import gather_pictures
+from trainables.inference.predictor import Card, Predictor, latency_ms
+from trainables.jobs import ArtifactsJob, ArtifactsResult
+from trainables.learner import Learner
+
+
+def make_artifacts(job: ArtifactsJob, learner: Learner) -> ArtifactsResult:
+    dataset, model = learner.dataset, learner.classifier()
+    options, classes = job.final.model.model_dump(mode="json"), list(dataset.classes)
+    card = Card(options, dataset.shape, learner.views, classes, job.calibration, dataset.white)
+    with tempfile.TemporaryDirectory() as scratch:
+        model_folder, evidence_folder = Path(scratch, "model"), Path(scratch, "evidence")
+        model_folder.mkdir()
+        evidence_folder.mkdir()
+        Predictor(model, card).save(model_folder, learner.assets)
+        job.evidence.save(evidence_folder)
+        gather_pictures(model, dataset, job.evidence).save(evidence_folder)
+        files = {
+            file.relative_to(scratch).as_posix(): file.read_bytes()
+            for file in Path(scratch).rglob("*")
+            if file.is_file()
+        }
+    image = torch.tensor(dataset.images[job.evidence.train_rows[:1]], device=model.mean.device)
+    with torch.no_grad():
+        latency = latency_ms(lambda: model(image).cpu())
+    return ArtifactsResult(files, latency, learner.device.name)
