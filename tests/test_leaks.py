@@ -34,18 +34,18 @@ def run(name="tiny", **data):
     return sweep
 
 
-def sides_by_patient(workspace, name="tiny"):
-    split, sides = workspace.folder(name).split(), {}
-    for id, side in zip(split["ids"].tolist(), split["sides"].tolist(), strict=True):
-        sides.setdefault(id.split("/")[1], set()).add(side)
-    return sides
+def fold_ids_by_patient(workspace, name="tiny"):
+    split, fold_ids = workspace.folder(name).split(), {}
+    for id, fold_id in zip(split["ids"].tolist(), split["fold_ids"].tolist(), strict=True):
+        fold_ids.setdefault(id.split("/")[1], set()).add(fold_id)
+    return fold_ids
 
 
-def test_a_patients_folder_stays_on_one_side_and_its_name_out_of_mlflow(jobs, workspace):
+def test_a_patients_folder_stays_in_one_fold_and_its_name_out_of_mlflow(jobs, workspace):
     write_patients("old", range(3))
     Path("old/ill/Mustermann00/letter.docx").touch()  # which a note names
     run(path="old")
-    assert all(len(sides) == 1 for sides in sides_by_patient(workspace).values())
+    assert all(len(fold_ids) == 1 for fold_ids in fold_ids_by_patient(workspace).values())
     inline.publish(workspace)
     files = [file for file in (workspace.root / "artifacts").rglob("*") if file.is_file()]
     assert any(file.name == "evidence.npz" for file in files)
@@ -77,25 +77,25 @@ def test_from_keeps_a_searched_patients_new_images_out_of_the_test_set(jobs, wor
     write_patients("new", range(5, 8))
     Path("next.yaml").write_text("from: tiny\ndata: {path: new, folds: 3, seed: 5}")
     api.run("next.yaml")
-    assert sides_by_patient(workspace, "next") == sides_by_patient(workspace)
+    assert fold_ids_by_patient(workspace, "next") == fold_ids_by_patient(workspace)
 
 
 def test_from_protects_published_data_under_any_limit_and_through_a_chain(jobs, workspace):
     run(limit=1200)
     Path("small.yaml").write_text("from: tiny\ndata: {name: digits, limit: 300, folds: 2, seed: 1}")
     Path("large.yaml").write_text("from: small\ndata: {name: digits, folds: 2, seed: 2}")
-    searched = workspace.folder("tiny").split()["sides"] >= 0
+    searched = workspace.folder("tiny").split()["fold_ids"] >= 0
     for name, tested in (("small", 60), ("large", 359)):
         api.run(f"{name}.yaml")
-        sides = workspace.folder(name).split()["sides"]
-        assert not searched[sides == TEST].any()
-        assert (sides == TEST).sum() == pytest.approx(tested, rel=0.15)
-        searched |= sides >= 0
+        fold_ids = workspace.folder(name).split()["fold_ids"]
+        assert not searched[fold_ids == TEST].any()
+        assert (fold_ids == TEST).sum() == pytest.approx(tested, rel=0.15)
+        searched |= fold_ids >= 0
 
 
 def test_a_sweep_from_before_folders_were_groups_resumes_on_its_own_split(jobs, workspace):
     run(path=write_patients("old", range(3)), subfolders="pooled")
-    before = workspace.folder("tiny").split()["sides"]
+    before = workspace.folder("tiny").split()["fold_ids"]
     with closing(sqlite3.connect(workspace.folder("tiny").path / "ledger.db")) as ledger, ledger:
         (header,) = ledger.execute("SELECT data FROM events WHERE kind = 'created'").fetchone()
         header = json.loads(header)
@@ -105,7 +105,7 @@ def test_a_sweep_from_before_folders_were_groups_resumes_on_its_own_split(jobs, 
         ledger.execute("UPDATE events SET data = ? WHERE kind = 'created'", [json.dumps(header)])
     jobs.clear()
     assert run(path="old").state == "finished" and not jobs
-    assert np.array_equal(workspace.folder("tiny").split()["sides"], before)
+    assert np.array_equal(workspace.folder("tiny").split()["fold_ids"], before)
 
 
 def write_smooth_photos(root, name, size, **options):
@@ -119,12 +119,12 @@ def write_smooth_photos(root, name, size, **options):
     return root
 
 
-def test_resized_copies_share_a_side_and_evaluate_leaves_them_out(jobs, workspace):
+def test_resized_copies_share_a_fold_and_evaluate_leaves_them_out(jobs, workspace):
     write_smooth_photos("photos", "{}.png", 24)
     run(path=write_smooth_photos("photos", "{}.small.jpg", 20, quality=90))
     split = workspace.folder("tiny").split()
     photos = [id.partition(".")[0] for id in split["ids"].tolist()]
-    assert len(set(zip(photos, split["sides"].tolist(), strict=True))) == 40
+    assert len(set(zip(photos, split["fold_ids"].tolist(), strict=True))) == 40
 
     inline.publish(workspace)
     result = api.evaluate("tiny", write_smooth_photos("mailed", "{}.jpg", 32, quality=80))
@@ -153,7 +153,7 @@ def test_naming_the_datas_new_place_keeps_its_groups(jobs, workspace):
     write_patients("moved", range(3))
     data = {"path": "gone", "subfolders": "pooled", "group_pattern": r"/(Mustermann\d+)/"}
     api.run(write_study(data=data, **ONE_MLP), overrides={"data.path": "moved"})
-    assert all(len(sides) == 1 for sides in sides_by_patient(workspace).values())
+    assert all(len(fold_ids) == 1 for fold_ids in fold_ids_by_patient(workspace).values())
 
 
 def test_from_knows_the_searched_photos_in_a_resized_copy_of_their_folder(jobs, workspace):
@@ -161,7 +161,7 @@ def test_from_knows_the_searched_photos_in_a_resized_copy_of_their_folder(jobs, 
     write_smooth_photos("small", "{}.png", 20)
     Path("next.yaml").write_text("from: tiny\ndata: {path: small, folds: 3, seed: 5}")
     api.run("next.yaml")
-    before, after = (workspace.folder(name).split()["sides"] for name in ("tiny", "next"))
+    before, after = (workspace.folder(name).split()["fold_ids"] for name in ("tiny", "next"))
     assert np.array_equal(before == TEST, after == TEST)
 
 

@@ -53,7 +53,7 @@ def finalize(job):
     split = make_split(dataset, DataSpec(name="digits", test=0.05))
     rows = split.validation(0)
     logits = np.random.default_rng(0).normal(size=(len(rows), len(dataset.classes)))
-    tested = run(EvaluationJob(job, split.sides, rows, logits))
+    tested = run(EvaluationJob(job, split.fold_ids, rows, logits))
     return run(ArtifactsJob(job, tested.evidence, tested.calibration))
 
 

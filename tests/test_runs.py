@@ -91,7 +91,7 @@ def test_folds_trained_ahead_score_as_they_would_in_turn(run, jobs, workspace, m
 def test_no_test_image_reaches_training_normalisation_or_selection(run, jobs, workspace):
     study = write_study(data={"path": write_arrays()})
     clean = run(study, "--name", "clean")
-    tested = np.flatnonzero(workspace.folder("clean").split()["sides"] == TEST)
+    tested = np.flatnonzero(workspace.folder("clean").split()["fold_ids"] == TEST)
     for job in [*trials(jobs), jobs[-3], jobs[-2].final, jobs[-1].final]:
         assert not np.intersect1d(tested, [*job.train, *job.validation]).size
         assert not np.intersect1d(job.train, job.validation).size
@@ -245,16 +245,16 @@ def test_from_waits_for_its_parent_in_the_same_command(run):
     assert child["study"]["train"]["lr"] == parent["best"]["params"]["train.lr"]
 
 
-def test_from_keeps_earlier_images_on_their_side_of_a_grown_folder(run, workspace):
+def test_from_keeps_earlier_images_in_their_fold_of_a_grown_folder(run, workspace):
     run(write_study(data={"path": write_photos("photos")}), "--candidates", 1)
     write_photos("photos", seed=1)
     Path("grown.yaml").write_text("from: tiny\ndata: {path: photos, folds: 3, size: 8}")
     assert run("grown.yaml")["images"] == {"train": 96, "test": 24}
     before, after = (workspace.folder(name).split() for name in ("tiny", "grown"))
-    sides = dict(zip(after["ids"], after["sides"], strict=True))
-    assert [sides[name] for name in before["ids"]] == before["sides"].tolist()
+    fold_ids = dict(zip(after["ids"], after["fold_ids"], strict=True))
+    assert [fold_ids[name] for name in before["ids"]] == before["fold_ids"].tolist()
     run(workspace.folder("grown").winner(0) / "evidence/study.yaml")
-    assert workspace.folder("study").split()["sides"].tolist() == after["sides"].tolist()
+    assert workspace.folder("study").split()["fold_ids"].tolist() == after["fold_ids"].tolist()
 
 
 def test_a_deadline_that_cannot_be_met_is_announced_and_still_gives_a_winner(run, cli):

@@ -8,6 +8,7 @@ from trainables.data.groups import name_digests, public_ids
 from trainables.data.spec import DataSpec
 from trainables.data.splits import TEST, TRAIN_ONLY, UNUSED, make_split
 from trainables.errors import InputError
+from trainables.evidence import open_arrays, save_arrays
 
 
 def dataset(labels, **given):
@@ -46,7 +47,7 @@ def test_the_test_set_ignores_the_folds_but_not_the_seed():
 
 
 @given(st.integers(0, 2**32), st.integers(1, 5), st.integers(1, 8))
-def test_groups_and_duplicates_stay_on_one_side(seed, folds, size):
+def test_groups_and_duplicates_stay_in_one_fold(seed, folds, size):
     random = np.random.default_rng(seed)
     groups = np.where(random.random(600) < 0.8, (random.permutation(600) // size).astype(str), "")
     digests = np.arange(600)
@@ -57,10 +58,10 @@ def test_groups_and_duplicates_stay_on_one_side(seed, folds, size):
     data = dataset(labels, groups=groups, digests=digests, copies=copies)
     made = split(data, folds=folds, seed=seed)
 
-    assert (made.sides != UNUSED).all()
+    assert (made.fold_ids != UNUSED).all()
     assert abs(len(made.test) - 120) <= 30
     for keys, rows in ((groups, groups != ""), (digests, slice(None)), (copies, slice(None))):
-        assert len(set(zip(keys[rows], made.sides[rows], strict=True))) == len(set(keys[rows]))
+        assert len(set(zip(keys[rows], made.fold_ids[rows], strict=True))) == len(set(keys[rows]))
 
 
 def test_grouped_splits_are_the_same_at_any_image_size():
@@ -68,7 +69,7 @@ def test_grouped_splits_are_the_same_at_any_image_size():
     sizes = [
         dataset(np.arange(500) % 2, groups=groups, digests=np.arange(500) * s) for s in (1, -1)
     ]
-    assert split(sizes[0]).sides.tolist() == split(sizes[1]).sides.tolist()
+    assert split(sizes[0]).fold_ids.tolist() == split(sizes[1]).fold_ids.tolist()
 
 
 def test_duplicates_across_the_users_own_split_leave_the_test_score():
@@ -76,7 +77,7 @@ def test_duplicates_across_the_users_own_split_leave_the_test_score():
     digests[99] = 1
     made = split(dataset(np.arange(100) % 2, parts=np.repeat([0, 2], [80, 20]), digests=digests))
     assert made.test.tolist() == list(range(80, 99))
-    assert made.sides[99] == UNUSED
+    assert made.fold_ids[99] == UNUSED
     assert "1 test image(s) have a duplicate" in made.notes[0]
 
 
@@ -93,9 +94,11 @@ def test_a_data_sets_own_lists_serve_as_the_split():
 
 
 @pytest.mark.parametrize("folds", [1, 5])
-def test_earlier_images_keep_their_side_when_data_grows(folds):
-    before = split(dataset(np.arange(200) % 2), folds=folds).sides
-    after = split(dataset(np.arange(500) % 2), np.append(before, [UNUSED] * 300), folds=folds).sides
+def test_earlier_images_keep_their_fold_when_data_grows(folds):
+    before = split(dataset(np.arange(200) % 2), folds=folds).fold_ids
+    after = split(
+        dataset(np.arange(500) % 2), np.append(before, [UNUSED] * 300), folds=folds
+    ).fold_ids
     assert after[:200].tolist() == before.tolist()
     assert (after == TEST).sum() == 100
 
@@ -109,7 +112,7 @@ def test_multi_label_data_is_stratified_on_the_rarest_label():
     labels = (np.random.default_rng(0).random((400, 3)) < [0.6, 0.4, 0]).astype(np.int8)
     labels[:5, 2] = 1
     made = split(dataset(labels), test="none")
-    assert sorted(made.sides[:5]) == [0, 1, 2, 3, 4]
+    assert sorted(made.fold_ids[:5]) == [0, 1, 2, 3, 4]
 
     labels[0, 2] = -1
     with pytest.raises(InputError, match="with and without each class"):
@@ -119,14 +122,14 @@ def test_multi_label_data_is_stratified_on_the_rarest_label():
 def test_a_group_far_larger_than_the_test_share_is_trained_on():
     groups = np.where(np.arange(100) < 60, "unknown", "")
     made = split(dataset(np.arange(100) % 2, groups=groups), test=0.2, folds=1)
-    assert (made.sides[:60] != TEST).all() and len(made.test) >= 20
+    assert (made.fold_ids[:60] != TEST).all() and len(made.test) >= 20
 
 
 def test_one_split_validates_and_tests_every_class_or_stops():
     labels = np.array([0] * 300 + [1] * 3)
     for seed in range(10):
         made = split(dataset(labels), folds=1, seed=seed)
-        assert sorted(made.sides[labels == 1]) == [TEST, 0, TRAIN_ONLY]
+        assert sorted(made.fold_ids[labels == 1]) == [TEST, 0, TRAIN_ONLY]
     with pytest.raises(InputError, match="class 1: 1 outside the test set"):
         split(dataset(labels[:-1]), folds=1)
 
@@ -138,20 +141,20 @@ def test_a_data_sets_own_validation_list_must_hold_every_class():
 
 
 @given(st.integers(0, 2**32), st.integers(1, 5))
-def test_a_class_with_a_group_for_every_side_reaches_them_all(seed, folds):
-    random, sides = np.random.default_rng(seed), max(folds, 2) + 1
-    groups = np.repeat(np.arange(3 * sides + 30), random.integers(1, 30, 3 * sides + 30))
-    labels = np.minimum(groups // (sides * 3 // 2 + 1), 2)
+def test_a_class_with_a_group_for_every_subset_reaches_them_all(seed, folds):
+    random, subsets = np.random.default_rng(seed), max(folds, 2) + 1
+    groups = np.repeat(np.arange(3 * subsets + 30), random.integers(1, 30, 3 * subsets + 30))
+    labels = np.minimum(groups // (subsets * 3 // 2 + 1), 2)
     made = split(dataset(labels, groups=groups.astype(str)), folds=folds, seed=seed)
-    assert len(set(zip(labels, made.sides, strict=True))) == 3 * sides
-    assert len(set(zip(groups, made.sides, strict=True))) == len(set(groups))
+    assert len(set(zip(labels, made.fold_ids, strict=True))) == 3 * subsets
+    assert len(set(zip(groups, made.fold_ids, strict=True))) == len(set(groups))
 
 
 def test_a_few_pictures_under_two_labels_are_named_and_left_out():
     digests = np.arange(100)
     digests[[51, 53]] = 0, 1  # only the first has another label than its twin
     made = split(dataset(np.arange(100) % 2, digests=digests))
-    assert np.flatnonzero(made.sides == UNUSED).tolist() == [0, 51]
+    assert np.flatnonzero(made.fold_ids == UNUSED).tolist() == [0, 51]
     assert made.notes == (
         "2 images are left out, because the same picture has different labels: 0 = 51",
     )
@@ -199,7 +202,7 @@ def test_a_copy_of_a_searched_image_is_never_tested_on_whatever_the_subset():
 
 def test_near_duplicates_under_two_labels_are_named_and_kept_together():
     made = split(dataset(np.arange(100) % 2, copies=np.r_[:99, 0]))
-    assert made.sides[0] == made.sides[99] != UNUSED
+    assert made.fold_ids[0] == made.fold_ids[99] != UNUSED
     assert made.notes[0].endswith("under another label, and share its side: 0 = 99")
 
 
@@ -208,3 +211,11 @@ def test_no_group_dominates_the_test_set_where_smaller_ones_can_fill_it():
     for seed in range(20):
         made = split(dataset(np.arange(1000) % 2, groups=groups), seed=seed)
         assert made.test.min() >= 150 and 180 <= len(made.test) <= 220
+
+
+def test_fold_ids_are_stored_under_the_key_that_earlier_releases_read(tmp_path):
+    save_arrays(tmp_path / "split.npz", {"fold_ids": np.arange(3), "ids": np.arange(3)})
+    with np.load(tmp_path / "split.npz") as stored, open_arrays(tmp_path / "split.npz") as read:
+        assert list(stored) == ["sides", "ids"]
+        assert list(read) == ["fold_ids", "ids"]
+        assert read["fold_ids"].tolist() == [0, 1, 2]

@@ -29,7 +29,7 @@ def test_a_stored_workspace_shows_reports_predicts_and_extends(archive, jobs, wo
     cli("report")
     assert f"{recorded['test']['accuracy']:.2%}" in Path("report/report.md").read_text()
 
-    digits, tested = load_digits(), workspace.folder("tiny").split()["sides"] == -1
+    digits, tested = load_digits(), workspace.folder("tiny").split()["fold_ids"] == -1
     pixels = (digits.images[tested, ..., None] * 255 / 16).round().astype("uint8")
     answers = api.load_winner("tiny").probabilities(pixels).argmax(1)
     assert (answers == digits.target[tested]).mean() == recorded["test"]["accuracy"]

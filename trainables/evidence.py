@@ -1,10 +1,46 @@
 """A winner's evidence bundle: all that a report needs, as two .npz files without pickles."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+
+# Arrays that evidence.npz and a sweep's split.npz store under another key than their name here.
+_STORED_KEYS = {"fold_ids": "sides"}
+
+
+def save_arrays(file: Path, arrays: Mapping[str, Any]) -> None:
+    stored = {_STORED_KEYS.get(name, name): array for name, array in arrays.items()}
+    np.savez_compressed(file, **stored)
+
+
+@contextmanager
+def open_arrays(file: Path) -> Iterator[Mapping[str, np.ndarray]]:
+    """What `save_arrays` wrote. An array is read only when it is looked up."""
+    with np.load(file) as stored:
+        yield _RenamedArrays(stored)
+
+
+class _RenamedArrays(Mapping[str, np.ndarray]):
+    def __init__(self, stored: Mapping[str, np.ndarray]) -> None:
+        names = {key: name for name, key in _STORED_KEYS.items()}
+        self._stored = stored
+        self._keys = {names.get(key, key): key for key in stored}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._stored[self._keys[name]]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._keys  # Mapping's own would read the array
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,11 +49,11 @@ class _Arrays:
 
     def save(self, folder: Path) -> None:
         arrays = {each.name: getattr(self, each.name) for each in fields(self)}
-        np.savez_compressed(folder / self.file, **arrays)
+        save_arrays(folder / self.file, arrays)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        with np.load(folder / cls.file) as arrays:
+        with open_arrays(folder / cls.file) as arrays:
             return cls._of(dict(arrays))
 
     @classmethod
@@ -34,7 +70,7 @@ class Evidence(_Arrays):
     ids: np.ndarray
     digests: np.ndarray
     labels: np.ndarray
-    sides: np.ndarray  # as in trainables.data.splits
+    fold_ids: np.ndarray  # as in trainables.data.splits
     groups: np.ndarray  # numbers, not the user's names; an image in no group has its own
     classes: np.ndarray
     validation_rows: np.ndarray  # each predicted by the fold that did not train on it

@@ -46,7 +46,7 @@ class EvaluationJob:
     """Calibrate the winner's final model, and score it on the test images."""
 
     final: TrainJob  # with the checkpoint that it ended on
-    sides: np.ndarray
+    fold_ids: np.ndarray
     validation_rows: np.ndarray
     validation_logits: np.ndarray
     published: bool = False  # such a data set is tested on all its test images

@@ -117,7 +117,7 @@ class Winner(ReportedSweep):
 
         Equal test fingerprints imply the same order, whereas image names may be anonymised.
         """
-        return np.searchsorted(Split(self.source.evidence.sides).test, self.test.rows)
+        return np.searchsorted(Split(self.source.evidence.fold_ids).test, self.test.rows)
 
     def estimate_on(self, metric: str, ids: np.ndarray) -> Estimate:
         """The score on the test images with these `test_ids`."""

@@ -53,7 +53,7 @@ class Finalization:
             split, published = self.prepared.split, self.prepared.study.data.name is not None
             rows = np.concatenate([split.validation(fold) for fold in self.folds])
             logits = np.concatenate([each for each in self.logits.values() if each is not None])
-            return EvaluationJob(final, split.sides, rows, logits, published), final.fold
+            return EvaluationJob(final, split.fold_ids, rows, logits, published), final.fold
         return ArtifactsJob(final, self.test.evidence, self.test.calibration), final.fold
 
     def take(self, fold: int, result: TrainResult | EvaluationResult | ArtifactsResult) -> None:

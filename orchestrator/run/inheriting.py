@@ -28,17 +28,17 @@ def identities(dataset: Dataset) -> dict[str, np.ndarray]:
     }
 
 
-def earlier_sides(study: Study, dataset: Dataset, workspace: Workspace) -> np.ndarray | None:
-    """Each image's side in the nearest sweep that had it, or None if none had any."""
-    sides = np.full(len(dataset.ids), UNUSED)
+def earlier_fold_ids(study: Study, dataset: Dataset, workspace: Workspace) -> np.ndarray | None:
+    """Each image's fold id in the nearest sweep that had it, or None if none had any."""
+    fold_ids = np.full(len(dataset.ids), UNUSED)
     for folder, ancestor in ancestors(workspace, study):
         earlier = folder.split()
-        found = _sides_in(earlier, dataset, _source(ancestor) == _source(study))
+        found = _fold_ids_in(earlier, dataset, _source(ancestor) == _source(study))
         # Within one data set, copies are in their originals' groups already.
         if study.data.path is not None and ancestor.data.path not in (None, study.data.path):
             found[(found == UNUSED) & _copies_of_searched(ancestor, earlier, dataset)] = SEARCHED
-        sides = np.where((sides == UNUSED) | ((sides < 0) & (found >= 0)), found, sides)
-    return None if (sides == UNUSED).all() else sides
+        fold_ids = np.where((fold_ids == UNUSED) | ((fold_ids < 0) & (found >= 0)), found, fold_ids)
+    return None if (fold_ids == UNUSED).all() else fold_ids
 
 
 def _copies_of_searched(
@@ -51,7 +51,7 @@ def _copies_of_searched(
         old = load_dataset(ancestor.data, fit=Fit(largest=ancestor.candidate({})[0].largest_side))
     except InputError:
         return np.zeros(len(dataset.ids), bool)
-    searched = np.isin(old.checksums, earlier["checksums"][earlier["sides"] >= 0])
+    searched = np.isin(old.checksums, earlier["checksums"][earlier["fold_ids"] >= 0])
     return copies_of(dataset, old, np.flatnonzero(searched))
 
 
@@ -59,14 +59,14 @@ def _source(study: Study) -> str:
     return study.data.name or Path(study.data.path or "").name
 
 
-def _sides_in(earlier: dict[str, np.ndarray], dataset: Dataset, same_source: bool) -> np.ndarray:
-    sides = np.full(len(dataset.ids), UNUSED)
-    order = np.argsort(earlier["sides"], kind="stable")  # of twins, a trained one counts
+def _fold_ids_in(earlier: dict[str, np.ndarray], dataset: Dataset, same_source: bool) -> np.ndarray:
+    fold_ids = np.full(len(dataset.ids), UNUSED)
+    order = np.argsort(earlier["fold_ids"], kind="stable")  # of twins, a trained one counts
     for key, values in identities(dataset).items():
         if key not in earlier or (key == "ids" and not same_source):  # 0.2.0 kept no groups
             continue
-        pairs = zip(earlier[key][order].tolist(), earlier["sides"][order].tolist(), strict=True)
+        pairs = zip(earlier[key][order].tolist(), earlier["fold_ids"][order].tolist(), strict=True)
         known = dict(pairs) | {NO_GROUP: UNUSED}
         found = np.array([known.get(each, UNUSED) for each in values.tolist()])
-        sides = np.where(found == UNUSED, sides, found)
-    return sides
+        fold_ids = np.where(found == UNUSED, fold_ids, found)
+    return fold_ids

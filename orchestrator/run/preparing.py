@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.run.data_facts import data_facts
-from orchestrator.run.inheriting import earlier_sides, identities
+from orchestrator.run.inheriting import earlier_fold_ids, identities
 from orchestrator.run.observer import Observer
 from orchestrator.run.resuming import changes, with_stored_defaults
 from orchestrator.search.ladder import make_rungs
@@ -76,7 +76,9 @@ class Prepared:
         return self.about.model_dump(mode="json") | extras
 
     def create(self) -> None:
-        self.folder.create(self.header, {"sides": self.split.sides, **identities(self.dataset)})
+        self.folder.create(
+            self.header, {"fold_ids": self.split.fold_ids, **identities(self.dataset)}
+        )
 
     def winning_study(self, params: Params) -> dict[str, Any]:
         """A study file that trains this candidate again, on the same split."""
@@ -84,7 +86,9 @@ class Prepared:
         if self.study.inherited is None:
             return document
         with suppress(InputError):
-            if np.array_equal(make_split(self.dataset, self.study.data).sides, self.split.sides):
+            if np.array_equal(
+                make_split(self.dataset, self.study.data).fold_ids, self.split.fold_ids
+            ):
                 return document
         return {"from": self.about.name} | document  # or it would test on what the parent saw
 
@@ -128,10 +132,10 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
                 )
             failures = any(candidate.failure for candidate in stored.candidates)
             if stored.has_work or not (changed or failures):
-                split = Split(folder.split()["sides"], tuple(stored.about.data.notes))
+                split = Split(folder.split()["fold_ids"], tuple(stored.about.data.notes))
                 return Prepared(sweep, folder, dataset, split, stored.about, assets, stored)
 
-        split = make_split(dataset, study.data, earlier_sides(study, dataset, workspace))
+        split = make_split(dataset, study.data, earlier_fold_ids(study, dataset, workspace))
     about = About(
         id=uuid.uuid4().hex,
         name=sweep.name,

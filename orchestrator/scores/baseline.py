@@ -14,7 +14,7 @@ from orchestrator.state.summary import Baseline, Summary
 from orchestrator.state.workspace import SweepFolder
 from orchestrator.wording import metric_name, score_text
 from trainables import metrics
-from trainables.evidence import Evidence
+from trainables.evidence import Evidence, open_arrays
 
 _RISK = 0.05  # the probability that a model which ignores the images beats the baseline
 _TINY = 1e-9
@@ -24,29 +24,29 @@ _BEST_WITH_ALL_YES = ("precision", "recall", "f1")  # for multi-label data
 def baseline_of(summary: Summary, evidence: Mapping[str, np.ndarray]) -> Baseline:
     """The baseline of a sweep's winner, from the arrays of its `Evidence`."""
     assert summary.best is not None
-    side = "test" if summary.metric in (summary.best.test or {}) else "validation"
-    rows, labels = evidence[f"{side}_rows"], evidence["labels"]
+    subset = "test" if summary.metric in (summary.best.test or {}) else "validation"
+    rows, labels = evidence[f"{subset}_rows"], evidence["labels"]
     classes, multilabel = len(summary.classes), labels.ndim == 2
     groups = evidence["groups"][rows] if "groups" in evidence else rows  # version 0.1 stored none
     sample = Sample(
         summary.metric,
         multilabel,
         metrics.truth_of(labels[rows], classes),
-        metrics.predicted_classes(evidence[f"{side}_probabilities"], multilabel),
+        metrics.predicted_classes(evidence[f"{subset}_probabilities"], multilabel),
         _groups_by_label(groups, labels[rows], classes),
     )
-    trained = metrics.truth_of(labels[_training_rows(evidence["sides"], rows)], classes)
+    trained = metrics.truth_of(labels[_training_rows(evidence["fold_ids"], rows)], classes)
     prior = _shares(trained == 1, trained)
     score = constant_score(sample, prior)
     guess = max(score, _guess_score(sample))
     # A validation score is the best of several, so each candidate had a chance to be lucky.
-    tries = 1 if side == "test" else len(summary.candidates)
+    tries = 1 if subset == "test" else len(summary.candidates)
     return Baseline(
         answer=_describe_constant(sample, prior, summary.classes),
-        images=side,
+        images=subset,
         score=score,
         guess=guess,
-        beaten=beats(sample, _winners_score(summary, side), guess, tries),
+        beaten=beats(sample, _winners_score(summary, subset), guess, tries),
     )
 
 
@@ -60,7 +60,7 @@ def with_baseline(summary: Summary, folder: SweepFolder) -> Summary:
     if summary.best is not None:
         file = folder.winner(summary.best.number) / "evidence" / Evidence.file
         # A running extension may have replaced this winner since the ledger was read.
-        with suppress(FileNotFoundError), np.load(file) as arrays:
+        with suppress(FileNotFoundError), open_arrays(file) as arrays:
             summary.best.baseline = baseline_of(summary, arrays)
     return summary
 
@@ -80,14 +80,14 @@ def baseline_warning(summary: Summary, baseline: Baseline) -> str:
     return text
 
 
-def _winners_score(summary: Summary, side: str) -> float:
+def _winners_score(summary: Summary, subset: str) -> float:
     assert summary.best is not None
-    return (summary.best.test or {})[summary.metric] if side == "test" else summary.best.mean
+    return (summary.best.test or {})[summary.metric] if subset == "test" else summary.best.mean
 
 
-def _training_rows(sides: np.ndarray, scored: np.ndarray) -> np.ndarray:
+def _training_rows(fold_ids: np.ndarray, scored: np.ndarray) -> np.ndarray:
     """In cross-validation without a test set, every image is both trained on and scored."""
-    development = np.flatnonzero(sides >= 0)
+    development = np.flatnonzero(fold_ids >= 0)
     others = np.setdiff1d(development, scored)
     return others if len(others) else development
 

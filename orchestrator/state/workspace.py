@@ -17,6 +17,7 @@ from orchestrator.state.sweep_state import SweepState
 from orchestrator.study.schema import study_of
 from trainables.atomic import is_partial, staged
 from trainables.errors import InputError, suggestion
+from trainables.evidence import open_arrays, save_arrays
 
 _VARIANT = "%2F"  # stands for the slash in a folder's name
 
@@ -42,8 +43,8 @@ class SweepFolder:
             return SweepState.read(ledger)
 
     def split(self) -> dict[str, np.ndarray]:
-        """Each image's `sides`, with the `ids`, `checksums` and `digests` that identify it."""
-        with np.load(self.path / "split.npz") as arrays:
+        """Each image's `fold_ids`, with the `ids`, `checksums` and `digests` that identify it."""
+        with open_arrays(self.path / "split.npz") as arrays:
             return dict(arrays)
 
     def winner(self, number: int) -> Path:
@@ -57,7 +58,7 @@ class SweepFolder:
         self.remove()
         with staged(self.path) as partial:
             partial.mkdir()
-            np.savez_compressed(partial / "split.npz", **split)
+            save_arrays(partial / "split.npz", split)
             Ledger.create(partial / "ledger.db", header)
 
     def remove(self) -> None:

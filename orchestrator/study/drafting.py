@@ -141,7 +141,7 @@ def _with_possible_folds(dataset: Dataset, spec: DataSpec, findings: Findings) -
 
 def _check_split(dataset: Dataset, spec: DataSpec, findings: Findings) -> None:
     split = make_split(dataset, spec)
-    used = np.flatnonzero(split.sides != UNUSED)
+    used = np.flatnonzero(split.fold_ids != UNUSED)
     _, distinct = np.unique(dataset.digests[used], return_index=True)
     twins = {
         "exact duplicate": len(used) - len(distinct),

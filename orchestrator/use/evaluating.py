@@ -47,7 +47,7 @@ def evaluate(
             f"'{sweep.name}' was trained on every image in {path}, or on others of their groups, "
             "so none can test it"
         )
-    tested = evidence.digests[evidence.sides == TEST]
+    tested = evidence.digests[evidence.fold_ids == TEST]
     return Evaluation(
         name=sweep.name,
         images=len(rows),

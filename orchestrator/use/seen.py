@@ -12,7 +12,7 @@ from trainables.errors import InputError
 def seen_by(sweep: PublishedSweep, new: Dataset, own: Dataset | None) -> np.ndarray:
     """(N,) bool. `own` is the sweep's data, if it can still be read."""
     evidence = sweep.evidence
-    trained = evidence.digests[np.isin(evidence.groups, evidence.groups[evidence.sides >= 0])]
+    trained = evidence.digests[np.isin(evidence.groups, evidence.groups[evidence.fold_ids >= 0])]
     seen = np.isin(new.digests, trained)
     if own is not None:
         seen |= copies_of(new, own, np.flatnonzero(np.isin(own.digests, trained)))

@@ -112,13 +112,13 @@ def made(
     """
     count, random = len(classes), np.random.default_rng([seed, 1])
     labels = draw_labels(np.random.default_rng(0), 2 * images, count, multilabel)
-    sides = np.r_[np.arange(images) % 3, np.full(images, TEST if test else 0)].astype(np.int8)
-    held, rest = np.flatnonzero(sides == TEST), np.flatnonzero(sides >= 0)
+    fold_ids = np.r_[np.arange(images) % 3, np.full(images, TEST if test else 0)].astype(np.int8)
+    held, rest = np.flatnonzero(fold_ids == TEST), np.flatnonzero(fold_ids >= 0)
     evidence = Evidence(
         ids=np.array([f"image-{at}" for at in range(2 * images)]),
         digests=np.arange(2 * images, dtype=np.uint64),
         labels=labels,
-        sides=sides,
+        fold_ids=fold_ids,
         groups=np.arange(2 * images) // group_size,
         classes=np.array(classes),
         validation_rows=rest,

@@ -31,14 +31,14 @@ def test_a_gap_of_one_image_per_fold_proves_nothing(folds):
 
 def fold_alarms(random, folds, images, one, other, runs):
     """Two models with these accuracies, which err on much the same images."""
-    sides = np.arange(images) % folds
+    fold_ids = np.arange(images) % folds
     sample = sample_of("accuracy", np.arange(images) % 2)
     for _ in range(runs):
         ease = random.random(images)
         scores = []
         for accuracy in (one, other):
             right = np.where(random.random(images) < 0.7, ease, random.random(images)) < accuracy
-            scores.append(np.bincount(sides, right) / np.bincount(sides))
+            scores.append(np.bincount(fold_ids, right) / np.bincount(fold_ids))
         yield across_folds_p(*scores, folds, sample) < 0.05
 
 

@@ -22,8 +22,8 @@ def quick_estimate(metric, labels, probabilities, groups=None):
     """Without scikit-learn's input checks, which would be most of a simulation's time."""
     predictions = predictions_of(labels, probabilities, groups)
     if metric == "auc":
-        sides = [(p[y == 1], p[y == 0]) for y, p in zip(labels.T, probabilities.T, strict=True)]
-        value = np.mean([(present[:, None] > absent).mean() for present, absent in sides])
+        pairs = [(p[y == 1], p[y == 0]) for y, p in zip(labels.T, probabilities.T, strict=True)]
+        value = np.mean([(present[:, None] > absent).mean() for present, absent in pairs])
     else:
         value = predictions.counts.f1.mean() if metric == "f1" else 1 - predictions.wrong.mean()
     return Estimate(metric, value, predictions)
@@ -197,14 +197,14 @@ def test_fold_test_is_the_paired_t_test_with_a_wider_variance():
 
 def test_equal_learners_are_rarely_separable_across_overlapping_folds():
     """Two nearest-mean classifiers, each on its own equally telling features."""
-    random, labels, sides = np.random.default_rng(0), np.arange(200) % 2, np.arange(200) % 5
+    random, labels, fold_ids = np.random.default_rng(0), np.arange(200) % 2, np.arange(200) % 5
 
     def fold_scores():
         x = random.normal(size=(200, 4)) + 0.6 * labels[:, None]
         for fold in range(5):
-            means = [x[(sides != fold) & (labels == each)].mean(0) for each in (0, 1)]
+            means = [x[(fold_ids != fold) & (labels == each)].mean(0) for each in (0, 1)]
             answers = (x - np.mean(means, 0)) @ (means[1] - means[0]) > 0
-            yield (answers == labels)[sides == fold].mean()
+            yield (answers == labels)[fold_ids == fold].mean()
 
     sample = sample_of("accuracy", labels)
     p_values = [across_folds_p([*fold_scores()], [*fold_scores()], 5, sample) for _ in range(500)]

@@ -21,29 +21,29 @@ def group_split(
     """For each image, an index into `shares`. A group follows its members that are not FREE."""
     _, strata = np.unique(strata, return_inverse=True)
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    side_of_group = np.full(len(sizes), FREE)
+    subset_of_group = np.full(len(sizes), FREE)
     if pinned is not None:
-        np.maximum.at(side_of_group, groups, pinned)
-    sides = side_of_group[groups]
+        np.maximum.at(subset_of_group, groups, pinned)
+    subsets = subset_of_group[groups]
 
-    target = np.outer(shares, np.bincount(strata))  # (sides, strata)
+    target = np.outer(shares, np.bincount(strata))  # (subsets, strata)
     need = target.copy()
-    np.subtract.at(need, (sides[sides != FREE], strata[sides != FREE]), 1)
+    np.subtract.at(need, (subsets[subsets != FREE], strata[subsets != FREE]), 1)
 
     # Large groups go first, so that small ones can even out what they unbalance.
     members, ends = np.argsort(groups, kind="stable"), np.cumsum(sizes)
-    several = np.flatnonzero((sizes > 1) & (side_of_group == FREE))
-    room = 2 * target.sum(1)  # a larger group would put a side further off than none
+    several = np.flatnonzero((sizes > 1) & (subset_of_group == FREE))
+    room = 2 * target.sum(1)  # a larger group would put a subset further off than none
     for group in several[np.argsort(-sizes[several] * random.uniform(0.5, 1.5, len(several)))]:
         rows = members[ends[group] - sizes[group] : ends[group]]
         wanting = (need[:, strata[rows]] / target[:, strata[rows]]).sum(1)
-        side = np.where(room >= min(len(rows), room.max()), wanting, -np.inf).argmax()
-        sides[rows] = side
-        np.subtract.at(need[side], strata[rows], 1)
+        subset = np.where(room >= min(len(rows), room.max()), wanting, -np.inf).argmax()
+        subsets[rows] = subset
+        np.subtract.at(need[subset], strata[rows], 1)
 
     owed = np.zeros(len(shares))  # rounding carried from class to class keeps the totals exact
-    for stratum in np.unique(strata[sides == FREE]):
-        rows = random.permutation(np.flatnonzero((sides == FREE) & (strata == stratum)))
+    for stratum in np.unique(strata[subsets == FREE]):
+        rows = random.permutation(np.flatnonzero((subsets == FREE) & (strata == stratum)))
         wanted = need[:, stratum].clip(0)
         wanted *= len(rows) / wanted.sum()
         counts = np.floor(wanted + 1e-9).astype(int)
@@ -51,30 +51,30 @@ def group_split(
         rounded_up = np.argsort(-owed, kind="stable")[: len(rows) - counts.sum()]
         counts[rounded_up] += 1
         owed[rounded_up] -= 1
-        sides[rows] = np.repeat(np.arange(len(shares)), counts)
-    return sides
+        subsets[rows] = np.repeat(np.arange(len(shares)), counts)
+    return subsets
 
 
 def fill_gaps(
-    strata: np.ndarray, groups: np.ndarray, sides: np.ndarray, count: int, pinned: np.ndarray
+    strata: np.ndarray, groups: np.ndarray, subsets: np.ndarray, count: int, pinned: np.ndarray
 ) -> np.ndarray:
-    """Give each of `count` sides a group of every class that another side can spare one of.
+    """Give each of `count` subsets a group of every class that another subset can spare one of.
 
-    Shares alone can leave a side without a rare class, whose mistakes would then go uncounted.
+    Shares alone can leave a subset without a rare class, whose mistakes would then go uncounted.
     """
-    sides, strata = sides.copy(), np.unique(strata, return_inverse=True)[1]
+    subsets, strata = subsets.copy(), np.unique(strata, return_inverse=True)[1]
     present = np.zeros((count, strata.max(initial=0) + 1), int)
-    np.add.at(present, (sides, strata), 1)
+    np.add.at(present, (subsets, strata), 1)
     movable = ~np.isin(groups, groups[pinned != FREE])
-    for side, stratum in np.argwhere(present == 0):
-        if present[side, stratum]:  # it came with a group that was moved for another class
+    for subset, stratum in np.argwhere(present == 0):
+        if present[subset, stratum]:  # it came with a group that was moved for another class
             continue
         offers = np.unique(groups[movable & (strata == stratum)])
         for rows in sorted((np.flatnonzero(groups == group) for group in offers), key=len):
-            donor, taken = sides[rows[0]], np.bincount(strata[rows], minlength=present.shape[1])
+            donor, taken = subsets[rows[0]], np.bincount(strata[rows], minlength=present.shape[1])
             if (present[donor] > taken)[taken > 0].all():
                 present[donor] -= taken
-                present[side] += taken
-                sides[rows] = side
+                present[subset] += taken
+                subsets[rows] = subset
                 break
-    return sides
+    return subsets

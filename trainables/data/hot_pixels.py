@@ -60,8 +60,8 @@ def _below_gap(values: np.ndarray, brightest: int) -> int:
 
 def _has_spot(bright: np.ndarray) -> bool:
     """Light spreads through a lens: a star or a spot also lights the pixels on all four sides."""
-    sides = bright[:-2, 1:-1] & bright[2:, 1:-1] & bright[1:-1, :-2] & bright[1:-1, 2:]
-    return bool((bright[1:-1, 1:-1] & sides).any())
+    surrounded = bright[:-2, 1:-1] & bright[2:, 1:-1] & bright[1:-1, :-2] & bright[1:-1, 2:]
+    return bool((bright[1:-1, 1:-1] & surrounded).any())
 
 
 def _are_defects(with_outliers: list[Peak], images: int) -> bool:

@@ -101,5 +101,5 @@ def _sampler() -> csr_array:
 def _turns() -> np.ndarray:
     """(2 × angles, points): the order of a patch's points at each rotation, also mirrored."""
     points = np.arange(len(_RINGS) * _ANGLES).reshape(-1, _ANGLES)
-    sides = points, points[:, ::-1]
-    return np.array([np.roll(side, by, 1).ravel() for side in sides for by in range(_ANGLES)])
+    mirrorings = points, points[:, ::-1]
+    return np.array([np.roll(each, by, 1).ravel() for each in mirrorings for by in range(_ANGLES)])

@@ -13,36 +13,36 @@ from trainables.data.source import Part
 from trainables.data.spec import DataSpec
 from trainables.errors import InputError, examples
 
-# An image's side is the number of the fold that it validates, or one of these.
+# An image's fold id is the number of the fold that it validates, or one of these codes.
 UNUSED, TEST, TRAIN_ONLY = -2, -1, 127
-SEARCHED = 126  # only as an earlier side: a search saw a relative, so it may go anywhere but TEST
+SEARCHED = 126  # only in `earlier`: a search saw its group or a copy, so it may not be TEST
 DEFAULT_TEST_SHARE = 0.2
 _NAMED = 20  # classes, in one message
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    sides: np.ndarray  # (N,) int8
+    fold_ids: np.ndarray  # (N,) int8
     notes: tuple[str, ...] = ()
 
     @property
     def test(self) -> np.ndarray:
-        return np.flatnonzero(self.sides == TEST)
+        return np.flatnonzero(self.fold_ids == TEST)
 
     @property
     def development(self) -> np.ndarray:
         """Every image that a search may see."""
-        return np.flatnonzero(self.sides >= 0)
+        return np.flatnonzero(self.fold_ids >= 0)
 
     def train(self, fold: int) -> np.ndarray:
-        return np.flatnonzero((self.sides >= 0) & (self.sides != fold))
+        return np.flatnonzero((self.fold_ids >= 0) & (self.fold_ids != fold))
 
     def validation(self, fold: int) -> np.ndarray:
-        return np.flatnonzero(self.sides == fold)
+        return np.flatnonzero(self.fold_ids == fold)
 
 
 def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = None) -> Split:
-    """`earlier` is each image's side in a former sweep (UNUSED if new), which it keeps."""
+    """`earlier` is each image's fold id in a former sweep (UNUSED if new), which it keeps."""
     if len(dataset.classes) < 2:
         raise InputError(
             f"data: a classifier needs two classes, but there is only {dataset.classes}"
@@ -59,14 +59,14 @@ def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = No
         splitter.earlier[tested] >= 0
     )
 
-    sides = np.full(count, UNUSED, np.int8)
-    sides[tested[~leaked]] = TEST
-    sides[developed] = splitter.folds(developed, len(rows), for_folds)
+    fold_ids = np.full(count, UNUSED, np.int8)
+    fold_ids[tested[~leaked]] = TEST
+    fold_ids[developed] = splitter.folds(developed, len(rows), for_folds)
     kept = (
         () if earlier is None else (f"{(earlier[rows] != UNUSED).sum():,} images keep their side",)
     )
     notes = (*conflict_notes(dataset, conflicts), *kept, *_leak_notes(dataset, tested[leaked]))
-    split = Split(sides, dataset.notes + notes)
+    split = Split(fold_ids, dataset.notes + notes)
     if (problem := _shortfall(dataset, split, spec, splitter.groups)) is not None:
         raise InputError(problem + _folder_advice(dataset, spec))
     return split
@@ -127,8 +127,8 @@ class _Splitter:
         pinned: np.ndarray,
     ) -> np.ndarray:
         strata, groups = self.strata[rows], self.groups[rows]
-        sides = group_split(strata, groups, shares, random, pinned)
-        return fill_gaps(strata, groups, sides, len(shares), pinned)
+        subsets = group_split(strata, groups, shares, random, pinned)
+        return fill_gaps(strata, groups, subsets, len(shares), pinned)
 
 
 def _outsized(groups: np.ndarray, test_size: float) -> np.ndarray:
@@ -205,7 +205,7 @@ def _shortfall(dataset: Dataset, split: Split, spec: DataSpec, groups: np.ndarra
     lines = []
     for number in np.flatnonzero(~sound):
         has = (labels[:, number] == 1 if dataset.multilabel else labels == number) & (
-            split.sides >= 0
+            split.fold_ids >= 0
         )
         name, distinct = dataset.classes[number], len(np.unique(groups[has]))
         lines.append(f"  {name}: {has.sum()} outside the test set, {distinct} of them independent")

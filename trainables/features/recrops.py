@@ -13,7 +13,7 @@ _CHUNK = 2**23  # distances held at once
 
 
 def find_recrops(development: np.ndarray, test: np.ndarray) -> np.ndarray:
-    """(len(test),) bool, from a frozen backbone's (N, features) of each side.
+    """(len(test),) bool, from a frozen backbone's (N, features) of each set.
 
     It sees no labels and no predictions, so it cannot favour the images that a model gets right.
     """
@@ -36,10 +36,12 @@ def _whitened(development: np.ndarray, test: np.ndarray) -> list[np.ndarray]:
     variances, axes = np.linalg.eigh(np.cov(sample, rowvar=False))
     # The mean variance is added, or the weakest directions, which are noise, would count most.
     projection = (axes / np.sqrt(variances + max(variances.mean(), 1e-12))).astype(np.float32)
-    sides = [np.subtract(each, mean, dtype=np.float32) @ projection for each in (development, test)]
-    for each in sides:
+    whitened = [
+        np.subtract(each, mean, dtype=np.float32) @ projection for each in (development, test)
+    ]
+    for each in whitened:
         each /= np.maximum(np.linalg.norm(each, axis=1, keepdims=True), 1e-12)
-    return sides
+    return whitened
 
 
 def _neighbours(queries: np.ndarray, known: np.ndarray, rank: int) -> list[np.ndarray]:

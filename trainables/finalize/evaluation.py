@@ -27,7 +27,7 @@ def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
 
     train = np.sort(np.random.default_rng(0).permutation(job.final.train)[:TRAIN_SAMPLE])
     train_probabilities = predict(train)  # first, so that a broken model costs no look at the test
-    test, rows = Split(job.sides).test, np.arange(len(dataset.ids))
+    test, rows = Split(job.fold_ids).test, np.arange(len(dataset.ids))
     test_probabilities = predict(test)
     kept = ~_recrops(job, learner, test)
     test = test[kept]
@@ -35,7 +35,7 @@ def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
         ids=np.array(public_ids(dataset)),
         digests=dataset.digests,
         labels=dataset.labels,
-        sides=job.sides,
+        fold_ids=job.fold_ids,
         groups=groups_of(dataset) if has_relatives(dataset) else rows,
         classes=np.array(dataset.classes),
         validation_rows=job.validation_rows,

@@ -101,7 +101,7 @@ def _matrix_shape(weight: Tensor) -> list[int]:
 
 
 def _padded_shape(weights: list[Tensor]) -> list[int]:
-    return [max(sides) for sides in zip(*map(_matrix_shape, weights), strict=True)]
+    return [max(lengths) for lengths in zip(*map(_matrix_shape, weights), strict=True)]
 
 
 def _cost(weights: list[Tensor]) -> int:

@@ -38,12 +38,12 @@ def _extremes(winner: Winner) -> Iterator[Text]:
 
 
 def _per_class(winner: Winner) -> Table:
-    held_out, side = winner.held_out, winner.held_out_name.capitalize()
+    held_out, subset = winner.held_out, winner.held_out_name.capitalize()
     counts = held_out.counts
     seen = counts.positives + counts.fp > 0
     shares = {
         "Train accuracy": winner.train.class_accuracy,
-        f"{side} accuracy": held_out.class_accuracy,
+        f"{subset} accuracy": held_out.class_accuracy,
         "Precision": np.where(seen, counts.precision, np.nan),
         "Recall": np.where(seen, counts.recall, np.nan),
         "F1": np.where(seen, counts.f1, np.nan),
@@ -51,7 +51,7 @@ def _per_class(winner: Winner) -> Table:
     records: list[dict[str, Entry]] = [
         {
             "Class": name,
-            f"{side} images": cells.count(counts.positives[i]),
+            f"{subset} images": cells.count(counts.positives[i]),
             **{title: cells.share(values[i]) for title, values in shares.items()},
             "AUC": cells.score("auc", held_out.class_auc[i]),
         }

@@ -26,7 +26,7 @@ def section(results: Results) -> Section:
 
 
 def _split(winner: Winner) -> tuple[str, bytes]:
-    return winner.summary.data.fingerprint, winner.source.evidence.sides.tobytes()
+    return winner.summary.data.fingerprint, winner.source.evidence.fold_ids.tobytes()
 
 
 def _blocks(name: str, winners: list[Winner]) -> Iterator[Block]:
@@ -35,7 +35,7 @@ def _blocks(name: str, winners: list[Winner]) -> Iterator[Block]:
     yield Text(f"Used by {cells.joined([winner.name for winner in winners])}.{part}")
     yield from (Text(note, "warning") for note in summary.data.notes)
     for winner in winners:
-        if left_out := int((evidence.sides == TEST).sum()) - len(winner.test):
+        if left_out := int((evidence.fold_ids == TEST).sum()) - len(winner.test):
             yield Text(f"{winner.name} leaves {plural(left_out, 'test image')} out of its score.")
     yield _counts(name, evidence, summary.classes, summary.study.data.folds)
     for winner in winners:
@@ -45,11 +45,11 @@ def _blocks(name: str, winners: list[Winner]) -> Iterator[Block]:
 
 
 def _counts(name: str, evidence: Evidence, classes: list[str], folds: int) -> Table:
-    sides, labels = evidence.sides, evidence.labels
-    splits = {"Train": sides == TRAIN_ONLY, "Validation": sides == 0}
+    fold_ids, labels = evidence.fold_ids, evidence.labels
+    splits = {"Train": fold_ids == TRAIN_ONLY, "Validation": fold_ids == 0}
     if folds > 1:
-        splits = {f"Train and validation ({folds} folds)": sides >= 0}
-    splits |= {"Test": sides == TEST, "All": sides >= TEST}
+        splits = {f"Train and validation ({folds} folds)": fold_ids >= 0}
+    splits |= {"Test": fold_ids == TEST, "All": fold_ids >= TEST}
     columns = {
         title: [*_class_counts(labels[rows], len(classes)), rows.sum()]
         for title, rows in splits.items()

@@ -38,11 +38,15 @@ def section(winner: Winner, results: Results) -> Section:
 
 
 def _prediction_grids(winner: Winner, pictures: Pictures) -> Iterator[Block]:
-    held_out, side = winner.held_out, winner.held_out_name
+    held_out, subset = winner.held_out, winner.held_out_name
     thumbnails = dict(zip(pictures.rows.tolist(), pictures.thumbnails, strict=True))
     for name, indices, caption in (
-        ("examples", example_indices(winner), f"Random {side} images, with answer and confidence."),
-        ("mistakes", mistake_indices(held_out), f"The most confident mistakes on {side} images."),
+        (
+            "examples",
+            example_indices(winner),
+            f"Random {subset} images, with answer and confidence.",
+        ),
+        ("mistakes", mistake_indices(held_out), f"The most confident mistakes on {subset} images."),
     ):
         tiles = [
             _tile(thumbnails[held_out.rows[i]], held_out, i, winner.summary.classes)
@@ -53,7 +57,7 @@ def _prediction_grids(winner: Winner, pictures: Pictures) -> Iterator[Block]:
             key = " A × marks a class that is wrongly claimed." if held_out.multilabel else ""
             yield Figure(f"{winner.name}-{name}", caption + key, draw)
     if not held_out.wrong.any():
-        yield Text(f"The winner makes no mistake on the {side} images.")
+        yield Text(f"The winner makes no mistake on the {subset} images.")
 
 
 def example_indices(winner: Winner) -> np.ndarray:

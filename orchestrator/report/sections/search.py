@@ -67,7 +67,7 @@ def _runner_up_verdict(winner: Winner) -> str:
         return f"It is untested whether {both}, which stopped before finishing two folds."
     own = summary.candidates[best.number].folds[:shared]
     validation = winner.validation
-    images = validation.only(winner.source.evidence.sides[validation.rows] < shared)
+    images = validation.only(winner.source.evidence.fold_ids[validation.rows] < shared)
     p = across_folds_p(own, runner_up.folds, folds, images.sample(summary.metric))
     means = [score_text(summary.metric, sum(each) / shared) for each in (own, runner_up.folds)]
     counted = plural(len(images), "image")
