@@ -11,7 +11,7 @@ from orchestrator.run.preparing import Prepared
 from orchestrator.state.checkpoints import Checkpoints, FoldLogits
 from orchestrator.state.search_state import CandidateState
 from orchestrator.study.files import dump_yaml
-from trainables.atomic import write_atomically
+from trainables.atomic import remove, staged
 from trainables.jobs import (
     REFIT,
     ArtifactsJob,
@@ -81,8 +81,12 @@ class Finalization:
             "evidence/study.yaml": dump_yaml(study).encode(),
             "evidence/curves.json": json.dumps(curves).encode(),
         }
-        for name, content in files.items():
-            write_atomically(self.prepared.folder.winner(number) / name, content)
+        folder = self.prepared.folder.winner(number)
+        remove(folder)  # of a run that was killed before it recorded the winner
+        with staged(folder) as partial:
+            for name, content in files.items():
+                (partial / name).parent.mkdir(parents=True, exist_ok=True)
+                (partial / name).write_bytes(content)
         return {
             "number": number,
             "test": self.test.scores,
