@@ -1,6 +1,6 @@
 """What orchestration costs, with MLflow on. All times are read from the sweep's ledger.
 
-python -m benchmarks.overhead [trial] [checkpoints] [busy] [start] [scale]
+python -m benchmarks.overhead [trial] [checkpoints] [busy] [gap] [start] [scale]
 """
 
 import subprocess
@@ -19,7 +19,7 @@ from orchestrator.study.files import dump_yaml
 METENET_CHECKPOINT = 23_600_000  # bytes: the default MetENet's weights and optimiser state
 
 
-def sweep(candidates: int, epochs: int, slots: int, folds: int = 5, **model):
+def sweep(candidates: int, epochs: int, slots: int, folds: int = 5, program=SWEEP, **model):
     """The ledger's events, when the command began, and the driver's memory by time."""
     study = {
         "data": {"name": "digits", "limit": 100, "folds": folds, "validation": 0.2},
@@ -30,7 +30,7 @@ def sweep(candidates: int, epochs: int, slots: int, folds: int = 5, **model):
     with scratch() as folder:
         (folder / "b.yaml").write_text(dump_yaml(study))
         began, memory = time.time(), []
-        command = [*SWEEP, "run", folder / "b.yaml", "--slots", str(slots)]
+        command = [*program, "run", folder / "b.yaml", "--slots", str(slots)]
         driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while driver.poll() is None:
             memory.append((time.time(), driver.memory_info().rss / 1e6))
@@ -71,6 +71,21 @@ def busy(candidates: int = 400, slots: int = 16) -> None:
     print(f"{slots} slots, 1 s epochs: busy {seconds.sum() / span / slots:.0%} of {span:.0f} s")
 
 
+def gap() -> None:
+    """What standby trials save, against keeping one idle worker as Tune does by itself."""
+    one_idle_worker = (
+        "from orchestrator.execution.cluster import Cluster; Cluster.idle_seconds = lambda _: 0; "
+        "from orchestrator.cli.main import main; main()"
+    )
+    programs = {"standby": SWEEP, "one idle worker": [sys.executable, "-P", "-c", one_idle_worker]}
+    for name, program in programs.items():
+        seconds = []
+        for _ in range(3):
+            events = sweep(12, 9, 8, program=program, seconds=0.3)[0]
+            seconds.append(events[-1].time - events[1].time)
+        print(f"8 slots, 12 candidates, {name}: {spread(seconds)} s")
+
+
 def start() -> None:
     runs = [sweep(2, 1, 2) for _ in range(3)]
     firsts = [
@@ -93,5 +108,5 @@ def scale() -> None:
 
 if __name__ == "__main__":
     print(hardware())
-    for name in sys.argv[1:] or ["trial", "checkpoints", "busy", "start", "scale"]:
+    for name in sys.argv[1:] or ["trial", "checkpoints", "busy", "gap", "start", "scale"]:
         globals()[name]()
