@@ -12,7 +12,7 @@ from orchestrator.execution.slots import Layout, Node
 from orchestrator.state.workspace import Workspace
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.store import connect
-from orchestrator.tracking.upkeep import sync
+from orchestrator.tracking.sync import sync
 from trainables import cache
 from trainables.jobs import Failure, Recorder
 
@@ -41,7 +41,7 @@ def run_slots(controller, cluster, callbacks, logs, jobs=None, slots=1):
             controller.report(id, [*link.messages, result], 0)
 
 
-class NoCourier:
+class NoBackgroundSync:
     """Publishes nothing; a test that needs MLflow calls `publish`."""
 
     def __init__(self, workspace, note):
@@ -62,7 +62,7 @@ class NoCourier:
 
 def install(monkeypatch, jobs=None, slots=1):
     monkeypatch.setattr("orchestrator.run.command.open_cluster", open_cluster)
-    monkeypatch.setattr("orchestrator.run.command.Courier", NoCourier)
+    monkeypatch.setattr("orchestrator.run.command.BackgroundSync", NoBackgroundSync)
     monkeypatch.setattr(
         "orchestrator.run.command.run_slots", partial(run_slots, jobs=jobs, slots=slots)
     )

@@ -18,7 +18,7 @@ from orchestrator.run.run_request import RunRequest
 from orchestrator.run.sweep_run import SweepRun
 from orchestrator.state.workspace import Workspace
 from orchestrator.study.loading import Sweep
-from orchestrator.tracking.courier import Courier
+from orchestrator.tracking.sync import BackgroundSync
 from orchestrator.wording import plural
 from trainables.errors import SweepError, UnavailableError
 
@@ -38,13 +38,13 @@ class RunCommand:
             for sweep in sweeps:
                 stack.enter_context(self.workspace.folder(sweep.name).held())
             waiting = self.prepare(sweeps)
-            courier = stack.enter_context(Courier(self.workspace, self.observer.note))
+            sync = stack.enter_context(BackgroundSync(self.workspace, self.observer.note))
             while waiting:
                 # A study that takes another's winning values waits for that sweep to finish.
                 names = {each.sweep.name for each in waiting if not self._spent(each)}
                 later = [each.sweep.name for each in waiting if each.study.parent in names]
                 stage = [each for each in waiting if each.sweep.name not in later]
-                self._run_stage(stage or waiting, waiting, courier, stack)
+                self._run_stage(stage or waiting, waiting, sync, stack)
                 again = self.request.sweeps(self.workspace) if stage and later else []
                 waiting = self.prepare([sweep for sweep in again if sweep.name in later])
         return [sweep.name for sweep in sweeps]
@@ -67,14 +67,14 @@ class RunCommand:
         return is_spent(prepared, self.request.seconds)
 
     def _run_stage(
-        self, stage: list[Prepared], waiting: list[Prepared], courier: Courier, stack: ExitStack
+        self, stage: list[Prepared], waiting: list[Prepared], sync: BackgroundSync, stack: ExitStack
     ) -> None:
         for prepared in filter(self._spent, stage):
-            courier.follow(prepared.folder)
+            sync.follow(prepared.folder)
         if not (stage := [each for each in stage if not self._spent(each)]):
             return
         waiting = [each for each in waiting if not self._spent(each)]
-        courier.check_access()
+        sync.check_access()
         for prepared in stage:
             self.observer.note(
                 introduce(prepared, candidate_budget(prepared, self.request.seconds))
@@ -93,7 +93,7 @@ class RunCommand:
             sweeps = [ending.enter_context(self._running(each, deadline, slots)) for each in stage]
             controller = Controller(sweeps, deadline, self.observer, self.interrupts)
             for prepared in stage:
-                courier.follow(prepared.folder)
+                sync.follow(prepared.folder)
             run_slots(controller, self.cluster, self.request.callbacks, self.workspace.tune_logs)
 
     @contextmanager

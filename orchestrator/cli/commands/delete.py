@@ -8,8 +8,8 @@ import click
 def command(name: str) -> None:
     """Remove one of your sweeps, with its weights and MLflow runs."""
     from orchestrator.state.workspace import Workspace
+    from orchestrator.tracking.deletion import unpublish
     from orchestrator.tracking.location import Location
-    from orchestrator.tracking.upkeep import unpublish
 
     workspace = Workspace.default()
     found = workspace.find(name)

@@ -7,7 +7,7 @@ def command(name: str | None) -> None:
     """Bring MLflow up to date with a sweep, or with all of them."""
     from orchestrator.state.workspace import Workspace
     from orchestrator.tracking.location import Location
-    from orchestrator.tracking.upkeep import sync
+    from orchestrator.tracking.sync import sync
 
     workspace = Workspace.default()
     location = Location.of(workspace)

@@ -1,8 +1,4 @@
-"""The driver's handle on the process that publishes its sweeps.
-
-In a process of its own, MLflow neither holds the driver's interpreter lock nor blocks it on a
-server that is down.
-"""
+"""Bringing MLflow up to date with the workspace: at once, or in the background of a run."""
 
 import json
 import os
@@ -20,11 +16,30 @@ from orchestrator.tracking.location import Location, Receipt
 _INTERRUPTED_SECONDS = 6
 _PROGRAM = (
     "from orchestrator.collector import collect_rarely; collect_rarely(); "  # before MLflow loads
-    "from orchestrator.tracking.following import main; main()"
+    "from orchestrator.tracking.sync_process import main; main()"
 )
 
 
-class Courier:
+def sync(location: Location, folder: SweepFolder) -> bool:
+    """False if the sweep is running, and so publishes itself."""
+    from orchestrator.tracking import store
+    from orchestrator.tracking.publisher import Publisher
+
+    if folder.alive:
+        return False
+    with folder.lock("publish"), store.explained(location):
+        publisher = Publisher(store.connect(location), location, folder)
+        while not publisher.publish(alive=False):
+            pass
+    return True
+
+
+class BackgroundSync:
+    """Syncs a run's sweeps from a child process, which is `sync_process.py`.
+
+    There MLflow neither holds the run's interpreter lock nor blocks it on a server that is down.
+    """
+
     def __init__(self, workspace: Workspace, note: Callable[[str], None]) -> None:
         self.location, self.note = Location.of(workspace), note
         self.process: subprocess.Popen[str] | None = None

@@ -1,26 +1,13 @@
-"""Catching MLflow up by hand, and removing a sweep from it."""
+"""Removing a sweep from MLflow."""
 
 import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from orchestrator.state.workspace import SweepFolder
 from orchestrator.study.schema import study_of
 from orchestrator.tracking import store
 from orchestrator.tracking.location import Location
-from orchestrator.tracking.publisher import Publisher
-
-
-def sync(location: Location, folder: SweepFolder) -> bool:
-    """False if the sweep is running, and so publishes itself."""
-    if folder.alive:
-        return False
-    with folder.lock("publish"), store.explained(location):
-        publisher = Publisher(store.connect(location), location, folder)
-        while not publisher.publish(alive=False):
-            pass
-    return True
 
 
 def unpublish(location: Location, name: str, sweep_id: str) -> None:

@@ -1,4 +1,4 @@
-"""The publishing process. It follows ledgers until the driver closes its input, or dies."""
+"""The child process of `BackgroundSync`. It syncs until the run closes its input, or dies."""
 
 import json
 import signal
@@ -21,7 +21,7 @@ _ROUND_SECONDS = 3  # longer rounds mean fewer, larger writes
 _HURRIED_SECONDS = 2
 
 
-class Follower:
+class SyncLoop:
     def __init__(self, location: Location) -> None:
         self.location = location
         self.names: list[str] = []
@@ -90,8 +90,8 @@ def _tell(text: str) -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    follower = Follower(Location.of(Workspace(Path(sys.argv[1]))))
-    threading.Thread(target=follower.listen, daemon=True).start()
-    signal.signal(signal.SIGTERM, follower.hurry)
-    follower.run()
-    sys.exit(follower.behind)
+    loop = SyncLoop(Location.of(Workspace(Path(sys.argv[1]))))
+    threading.Thread(target=loop.listen, daemon=True).start()
+    signal.signal(signal.SIGTERM, loop.hurry)
+    loop.run()
+    sys.exit(loop.behind)
