@@ -18,7 +18,7 @@ from trainables.data.dataset import Shape
 from trainables.models.metenet import metenet
 from trainables.training.augment import shift_and_flip
 from trainables.training.device import pick_device
-from trainables.training.layers import hidden_convolutions, quicken_statistics
+from trainables.training.layers import hidden_convolutions, raise_batch_norm_momentum
 from trainables.training.muon import Muon
 from trainables.training.schedule import rate_factors
 
@@ -36,7 +36,7 @@ class Loop:
         layout = torch.channels_last if self.tuned else torch.contiguous_format
         network = metenet(options, Shape(3, 10, tuple(images.shape[1:3])), {})
         self.network = network.to(self.where, memory_format=layout)
-        quicken_statistics(network, self.steps)
+        raise_batch_norm_momentum(network, self.steps)
 
         hidden = hidden_convolutions(network)
         rest = [each for each in network.parameters() if each not in hidden]

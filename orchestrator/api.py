@@ -18,7 +18,7 @@ from orchestrator.scores.recommendation import recommend
 from orchestrator.state.summary import Summary
 from orchestrator.state.workspace import Workspace
 from orchestrator.tracking.location import Location, summary_of
-from trainables.data.source import Progress, unwatched
+from trainables.data.source import Progress, ignore_progress
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ def load_winner(name: str) -> "Predictor":
 
 
 def evaluate(
-    name: str, path: PathLike, progress: Progress = unwatched, data: PathLike | None = None
+    name: str, path: PathLike, progress: Progress = ignore_progress, data: PathLike | None = None
 ) -> "Evaluation":
     """Score the winner on newly labelled images, leaving out any that it trained on.
 
@@ -160,7 +160,7 @@ def export(
     int8: bool = False,
     max_leakage: float | None = None,
     data: PathLike | None = None,
-    progress: Progress = unwatched,
+    progress: Progress = ignore_progress,
 ) -> "Export":
     """Write the winner as ONNX."""
     from orchestrator.use.exporting import export
@@ -171,7 +171,7 @@ def export(
 
 def init(
     path: PathLike,
-    progress: Progress = unwatched,
+    progress: Progress = ignore_progress,
     *,
     name: str | None = None,
     label: str | Sequence[str] = (),

@@ -6,13 +6,16 @@ import importlib
 
 
 def collect_rarely() -> None:
-    """For a process of our own. Scanning them again and again, and at exit, takes a second."""
+    """Collect less often, and not at exit, which saves a second. Only for sweep's own processes."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
 
-def import_for_good(*modules: str) -> None:
-    """For a slot, whose later garbage may hold tensors and so must be collected as usual."""
+def import_and_freeze(*modules: str) -> None:
+    """Import modules and exempt all objects so far from collection.
+
+    For slots, where later garbage may hold tensors and so must be collected as usual.
+    """
     gc.disable()
     try:
         for module in modules:

@@ -16,7 +16,7 @@ from tests.studies import patterns, write_study
 from tests.test_training import trial
 from trainables.data.dataset import Shape
 from trainables.devices.builds import Build
-from trainables.devices.check import Breakdown
+from trainables.devices.check import CheckFailure
 from trainables.devices.nvidia import describe_gpu
 from trainables.failures import failure_of
 from trainables.jobs import Failure, ProbeJob, Recorder
@@ -71,7 +71,7 @@ def test_memory_that_another_program_holds_is_no_candidates_fault(
 )
 def test_after_crashes_the_reference_model_decides_about_the_gpu(monkeypatch, error, blamed):
     fake_driver.install(monkeypatch.setattr, [{}])
-    retest = Breakdown(error, Build("2.14", "13.0", ["sm_90"])) if error else fake_driver.GOOD
+    retest = CheckFailure(error, Build("2.14", "13.0", ["sm_90"])) if error else fake_driver.GOOD
     monkeypatch.setattr("trainables.devices.check.measure", lambda counts, environment: retest)
     assert (SlotGpu(describe_gpu("0")).fault() is not None) == blamed
 

@@ -16,7 +16,7 @@ from tests.fake_driver import GOOD
 from tests.studies import write_study
 from trainables.devices import check
 from trainables.devices.builds import Build
-from trainables.devices.check import Breakdown, Run
+from trainables.devices.check import CheckFailure, Run
 from trainables.devices.host import usable_memory
 from trainables.errors import InputError
 
@@ -126,7 +126,7 @@ def test_a_torch_that_does_not_fit_stops_the_run_and_names_one_that_does(
     computer, monkeypatch, card, driver, build, says
 ):
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
-    here = computer([card] * 8, {"0": Breakdown("no", build)}, **driver)
+    here = computer([card] * 8, {"0": CheckFailure("no", build)}, **driver)
     with pytest.raises(InputError, match=f"(?s)GPU 0, 1, 2, 3, 4, 5, 6, 7: .*{says}.*--gpus 0"):
         here.plan()
     assert here.measured == ["0"]
@@ -134,7 +134,7 @@ def test_a_torch_that_does_not_fit_stops_the_run_and_names_one_that_does(
 
 
 def test_gpus_that_cannot_train_are_left_out_by_name(computer):
-    results = {"0": Breakdown("busy", CUDA_13), "3": Breakdown("no kernel", CUDA_13)}
+    results = {"0": CheckFailure("busy", CUDA_13), "3": CheckFailure("no kernel", CUDA_13)}
     here = computer([{}, {}, {"lost": True}, V100], results)
     assert here.plan().environment["CUDA_VISIBLE_DEVICES"] == "1"
     said = "\n".join(here.said)
@@ -161,7 +161,7 @@ def test_more_slots_than_an_exclusive_gpu_admits_are_refused(computer):
 
 
 def test_a_gpu_with_room_for_one_trial_is_used(computer, monkeypatch):
-    here, full = computer([{"load": 99}]), Breakdown("CUDA error: out of memory", CUDA_13)
+    here, full = computer([{"load": 99}]), CheckFailure("CUDA error: out of memory", CUDA_13)
     alone = replace(GOOD, rates={1: 1})
     monkeypatch.setattr(check, "measure", lambda counts, where: alone if counts == [1] else full)
     assert slots(here.plan()) == "1 slot(s), 1 to a GPU"

@@ -14,7 +14,7 @@ from trainables.models.catalogue import parse_options
 from trainables.run_job import run_job
 from trainables.training import augment, batches, loop
 from trainables.training.device import Device, pick_device
-from trainables.training.layers import without_idle_work
+from trainables.training.layers import skip_redundant_kernels
 from trainables.training.loop import NetworkLearner
 from trainables.training.muon import Muon, Stack, orthogonalise
 from trainables.training.objective import Objective
@@ -114,7 +114,7 @@ def test_patience_restores_the_best_weights():
     outcome = learner.fit()
     assert outcome.done and outcome.epochs == outcome.best_epoch + 2 < 60
     assert outcome.score == max(epoch.metrics["val_accuracy"] for epoch in link.epochs)
-    assert np.allclose(learner.logits(learner.trial.validation), outcome.logits, atol=0.1)
+    assert np.allclose(learner.logits(learner.job.validation), outcome.logits, atol=0.1)
 
 
 def test_a_batch_larger_than_the_data_trains():
@@ -219,7 +219,7 @@ def test_muon_skips_a_step_that_overflows_in_fp16_and_unscales_the_others():
 def test_sparing_idle_work_changes_no_output_and_no_statistic():
     whole = NetworkLearner(trial(), Recorder()).model.network[:6].train()
     spared, images = copy.deepcopy(whole), torch.randn(8, 1, 8, 8)
-    with without_idle_work(spared):
+    with skip_redundant_kernels(spared):
         assert spared[0].bias is None
         torch.testing.assert_close(spared(images), whole(images))
     torch.testing.assert_close(spared.eval()(images), whole.eval()(images))

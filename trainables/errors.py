@@ -53,7 +53,7 @@ def invisible(text: str) -> str:
 
 
 def listed(heading: str, problems: Iterable[str]) -> str:
-    """Problems read `place: reason`. Many with one reason become one line."""
+    """A heading over a list of `place: reason` problems. Many with one reason become one line."""
     places = defaultdict(list)
     for problem in (lines := list(problems)):
         place, _, reason = problem.partition(": ")

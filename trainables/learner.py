@@ -1,4 +1,4 @@
-"""What a way of fitting a model must offer."""
+"""The interface that network training and frozen features both implement."""
 
 from abc import ABC, abstractmethod
 
@@ -16,17 +16,17 @@ class DivergedError(Exception):
 
 
 class Learner(ABC):
-    """Given the checkpoint of a finished trial, it is fitted from the start."""
+    """Fits one job's model. If the job has a finished trial's checkpoint, it needs no `fit`."""
 
-    def __init__(self, trial: TrainJob, link: Link) -> None:
-        self.trial, self.link = trial, link
-        self.dataset = open_dataset(trial.images)
-        self.assets = {role: cache.path(entry) for role, entry in trial.assets.items()}
+    def __init__(self, job: TrainJob, link: Link) -> None:
+        self.job, self.link = job, link
+        self.dataset = open_dataset(job.images)
+        self.assets = {role: cache.path(entry) for role, entry in job.assets.items()}
         self.device = pick_device()
 
     @abstractmethod
     def fit(self) -> TrainResult:
-        """Train as far as the trial says, sending an Epoch after each."""
+        """Train up to the job's `epochs`, sending an Epoch message after each."""
 
     @abstractmethod
     def logits(self, rows: np.ndarray) -> np.ndarray:
@@ -38,23 +38,27 @@ class Learner(ABC):
 
     @abstractmethod
     def pace(self) -> ProbeResult:
-        """What training costs, estimated from a moment's work."""
+        """Estimate the cost of training by timing a few steps."""
 
     def recrops(self, rows: np.ndarray) -> np.ndarray:
-        """Which of these images it can tell to be other crops of those that the search saw."""
+        """(len(rows),) bool: which images are other crops of training or validation images.
+
+        By default none is detected.
+        """
         return np.zeros(len(rows), bool)
 
     @property
     def views(self) -> Views:
-        if not self.trial.recipe.tta:
+        """The test-time augmentation that the recipe asks for."""
+        if not self.job.recipe.tta:
             return "plain"
-        return "mirrored" if self.trial.recipe.flip else "shifted"
+        return "mirrored" if self.job.recipe.flip else "shifted"
 
     def validate(self, logits: np.ndarray) -> dict[str, float]:
         """Loss, accuracy and the search's metric, from the validation images' logits."""
         if not np.isfinite(logits).all():
             raise DivergedError("the model's outputs are no longer finite")
-        labels = self.dataset.labels[self.trial.validation]
-        chances = metrics.probabilities_of(logits, self.dataset.multilabel)
-        names = dict.fromkeys(("loss", "accuracy", self.trial.metric))
-        return {name: metrics.score(name, labels, chances) for name in names}
+        labels = self.dataset.labels[self.job.validation]
+        probabilities = metrics.probabilities_of(logits, self.dataset.multilabel)
+        names = dict.fromkeys(("loss", "accuracy", self.job.metric))
+        return {name: metrics.score(name, labels, probabilities) for name in names}

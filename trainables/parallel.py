@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from trainables.environment import environment
 
-_WAVE = 16  # calls per worker
+_BATCH_CALLS = 16  # calls per worker that are submitted at once
 _starting = threading.Lock()  # or two callers could restore each other's temporary environment
 
 Output = TypeVar("Output")
@@ -20,7 +20,10 @@ def in_parallel(
     most: int = sys.maxsize,
     threads: bool = False,
 ) -> Iterator[Output]:
-    """In order, with a bounded number of results waiting. One worker is the caller itself."""
+    """`map(work, items)` on up to `most` workers, with a bounded number of results waiting.
+
+    With one worker, the calls run in the caller's process.
+    """
     import joblib
 
     workers = max(min(joblib.cpu_count(), most), 1)
@@ -32,10 +35,10 @@ def in_parallel(
             workers, return_as="generator", batch_size=1, pre_dispatch="all", max_nbytes=None
         )
     calls = map(joblib.delayed(work), items)
-    # In waves, as joblib never waits for a slow reader and would pile up all results.
-    while wave := list(islice(calls, _WAVE * workers)):
-        # Processes start here. Without this, they would import a `random.py` of the user's from
-        # the current folder. The block ends before the caller gets a result and runs again.
+    # Submit in batches: joblib does not wait for a slow consumer, and would pile up all results.
+    while batch := list(islice(calls, _BATCH_CALLS * workers)):
+        # Worker processes start here. PYTHONSAFEPATH keeps them from importing a user's `random.py`
+        # from the current folder. The environment is restored before any result is yielded.
         with _starting, environment({} if threads else {"PYTHONSAFEPATH": "1"}):
-            results = parallel(wave)
+            results = parallel(batch)
         yield from results

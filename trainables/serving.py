@@ -1,4 +1,7 @@
-"""A saved winner as an MLflow `pyfunc`, which needs no import of MLflow."""
+"""A saved winner as an MLflow `pyfunc`, which needs no import of MLflow.
+
+Do not rename or move this module: stored MLflow models name `trainables.serving` as their loader.
+"""
 
 from pathlib import Path
 

@@ -12,11 +12,13 @@ def stacked(count: int, batches: Iterable[Sequence[Tensor]]) -> list[np.ndarray]
 
     Filled in place: small results kept between large temporaries would fragment the heap.
     """
-    wholes: list[Tensor] = []
+    outputs: list[Tensor] = []
     start = 0
     for batch in batches:
-        wholes = wholes or [torch.empty(count, part.shape[1], device=part.device) for part in batch]
-        for whole, part in zip(wholes, batch, strict=True):
-            whole[start : start + len(part)] = part
+        outputs = outputs or [
+            torch.empty(count, part.shape[1], device=part.device) for part in batch
+        ]
+        for output, part in zip(outputs, batch, strict=True):
+            output[start : start + len(part)] = part
         start += len(batch[0])
-    return [whole.cpu().numpy() for whole in wholes]
+    return [output.cpu().numpy() for output in outputs]

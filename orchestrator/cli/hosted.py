@@ -1,8 +1,8 @@
-"""The head's side of `submit`, and of `show` and `stop` with `--address`.
+"""What the head runs for `submit`, and for `show` and `stop` with `--address`.
 
 python -m orchestrator.cli.hosted OWNER SERVER [COMMAND...]
 
-Without a command it runs the order that was packed into the current folder.
+Without a command it runs the request that was packed into the current folder.
 """
 
 import json
@@ -16,20 +16,20 @@ from trainables.errors import SweepError
 
 
 def workspace_of(owner: str) -> str:
-    """Outside Ray's folders, which go with the job or the session."""
+    """The owner's workspace on the head, outside the folders that Ray deletes after a job."""
     name = quote(owner, safe="@") if owner.strip(".") else owner.replace(".", "%2E")
     # MLflow keeps this path in URLs, where a percent sign has a meaning.
     return f"~/sweep-workspaces/{name.replace('%', '+')}"
 
 
-def _run_order() -> int:
+def _run_request() -> int:
     from orchestrator import api
     from orchestrator.cli.leaderboard import show_sweeps
-    from orchestrator.cli.packing import ORDER_FILE
+    from orchestrator.cli.packing import REQUEST_FILE
 
-    order = json.loads(Path(ORDER_FILE).read_bytes())
+    request = json.loads(Path(REQUEST_FILE).read_bytes())
     try:
-        results = api.run(*order.pop("studies"), address="auto", **order)
+        results = api.run(*request.pop("studies"), address="auto", **request)
     except SweepError as error:
         print(f"Error: {error}", file=sys.stderr)
         return error.exit_status
@@ -45,4 +45,4 @@ if __name__ == "__main__":
     os.environ.update(SWEEP_OWNER=owner, SWEEP_HOME=workspace_of(owner))
     if server:
         os.environ.setdefault("MLFLOW_TRACKING_URI", server)
-    sys.exit(main(words, "sweep") if words else _run_order())
+    sys.exit(main(words, "sweep") if words else _run_request())

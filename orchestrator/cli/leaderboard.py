@@ -18,14 +18,14 @@ _STYLES = {"complete": "green", "pruned": "dim", "diverged": "yellow", "failed":
 
 
 def leaderboard(
-    about: About, candidates: Sequence[CandidateSummary], doing: Mapping[int, str] = {}
+    about: About, candidates: Sequence[CandidateSummary], activity: Mapping[int, str] = {}
 ) -> Table:
     keys = list(about.study.space.dimensions)
     rows: list[list[str | Text]] = []
     for candidate in candidates:
         scores = candidate.rung_scores
         rung = about.rungs[len(scores) - 1]
-        state = doing.get(candidate.number, candidate.state)
+        state = activity.get(candidate.number, candidate.state)
         rows.append(
             [
                 str(candidate.number),

@@ -67,8 +67,8 @@ def _board(sweep: SweepProgress) -> Table:
         training[number].append(fold)
     best = [each.number for each in heapq.nsmallest(ROWS, state.candidates, key=lambda c: c.rank)]
     shown = list(dict.fromkeys([*best, *training]))[: 2 * ROWS]
-    doing = {number: "waiting" for number in shown if state.status(number) == "pruned"}
+    activity = {number: "waiting" for number in shown if state.status(number) == "pruned"}
     for number, folds in training.items():
         where = "refit" if folds[0] == REFIT else "fold " + ",".join(str(f + 1) for f in folds)
-        doing[number] = f"{where} ep {state.running[number, folds[0]]:.1f}"
-    return leaderboard(state.about, [state.candidate_summary(number) for number in shown], doing)
+        activity[number] = f"{where} ep {state.running[number, folds[0]]:.1f}"
+    return leaderboard(state.about, [state.candidate_summary(number) for number in shown], activity)

@@ -9,7 +9,7 @@ _COUNT = click.IntRange(min=1)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
-_ORDER = (
+_REQUEST_OPTIONS = (
     click.argument("studies", nargs=-1, required=True),
     click.option("--candidates", type=_COUNT, metavar="N", help="How many candidates to try."),
     click.option("--folds", type=_COUNT, metavar="K", help="Folds; 1 means one split."),
@@ -25,8 +25,8 @@ _ORDER = (
 )
 
 
-def order_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def request_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """What to run, for `run` and `submit`."""
-    for option in reversed(_ORDER):
+    for option in reversed(_REQUEST_OPTIONS):
         command = option(command)
     return command

@@ -1,4 +1,4 @@
-"""Packing an order for a cluster's head, with the study and model files that it names."""
+"""Packing a run request for a cluster's head, with the study and model files that it names."""
 
 import copy
 import json
@@ -16,27 +16,27 @@ from orchestrator.study.files import (
     shipped_studies,
 )
 from orchestrator.study.loading import parse_parent
-from orchestrator.study.merging import anchored
+from orchestrator.study.merging import with_absolute_paths
 from orchestrator.study.resolving import within
 from orchestrator.study.schema import StudyFile
 from trainables import cache
 from trainables.errors import InputError
 from trainables.models.custom import code_files, is_custom
 
-ORDER_FILE = "order.json"
+REQUEST_FILE = "order.json"  # keep this name: the head may run another version
 
 
 def pack(folder: Path, studies: Sequence[str], options: Mapping[str, Any]) -> None:
-    """Fill `folder`, in which the head will call `api.run` with the content of ORDER_FILE."""
+    """Fill `folder`, in which the head will call `api.run` with the contents of REQUEST_FILE."""
     packer = _Packer(folder)
     names = [packer.study(find_study(study)) for study in studies]
     overrides = {key: packer.override(key, value) for key, value in options["overrides"].items()}
-    order = {**options, "studies": names, "overrides": overrides}
-    (folder / ORDER_FILE).write_text(json.dumps(order), encoding="utf-8")
+    request = {**options, "studies": names, "overrides": overrides}
+    (folder / REQUEST_FILE).write_text(json.dumps(request), encoding="utf-8")
 
 
 class _Packer:
-    """Studies lie side by side, so that `from` finds them, and each model has a folder."""
+    """Copies studies into one folder, where `from` finds them, and each model into a subfolder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -82,7 +82,8 @@ class _Packer:
     def _model(self, name: str, beside: Path) -> str:
         if not is_custom(name):
             return name
-        path, function = anchored({"model": name}, beside)["model"]["name"].rsplit(":", 1)
+        absolute = with_absolute_paths({"model": name}, beside)["model"]["name"]
+        path, function = absolute.rsplit(":", 1)
         file, place = Path(path), Path(f"model-{cache.key(path)}")
         if not file.is_file():
             raise InputError(f"model.name: there is no file {file}")
@@ -93,7 +94,7 @@ class _Packer:
         return f"{(place / file.name).as_posix()}:{function}"
 
     def _parent(self, parent: str, beside: Path) -> str:
-        """One that is no file here may still be a finished sweep on the head."""
+        """Pack the study that `from` names. Without such a file, it may be a sweep on the head."""
         (sweep, study, _), file = parse_parent(parent), None
         with suppress(InputError):
             file = find_study(study, beside)
@@ -104,7 +105,7 @@ class _Packer:
 
 
 def _data_path(path: Any, beside: Path) -> Any:
-    """Absolute, without following this machine's links where it already is."""
+    """Make a path absolute. One that already is stays unresolved, as the head's links differ."""
     if isinstance(path, str) and path.startswith("/"):
         return path
-    return anchored({"data": {"path": path}}, beside)["data"]["path"]
+    return with_absolute_paths({"data": {"path": path}}, beside)["data"]["path"]

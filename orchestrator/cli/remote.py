@@ -1,4 +1,4 @@
-"""The laptop's side of `submit`, and of `show` and `stop` with `--address`."""
+"""The client for `submit`, and for `show` and `stop` with `--address`."""
 
 import json
 import shlex
@@ -20,7 +20,7 @@ _RESULT = '{"sweeps": '
 
 
 def hosted_command(*words: str) -> str:
-    """It names this machine's tracking server, if there is one, and never its credentials."""
+    """The command to run on the head. It names any tracking server, but never its credentials."""
     location = Location.of(Workspace.default())
     server = str(location) if location.uri.startswith(("http://", "https://")) else ""
     module = "orchestrator.cli.hosted"
@@ -29,7 +29,7 @@ def hosted_command(*words: str) -> str:
 
 @dataclass
 class Transcript:
-    """A job's log mixes Ray's own lines, the command's progress and its JSON."""
+    """Sorts a Ray job's log into Ray's own preamble, the command's progress and its JSON result."""
 
     echo: bool = False
     lines: list[str] = field(default_factory=list)

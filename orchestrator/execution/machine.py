@@ -82,8 +82,10 @@ def has_gpu() -> bool:
         return False
 
 
-def survey_gpus(note: Callable[[str], None], afresh: bool = False) -> GpuSurvey:
-    """Each kind of GPU is measured once, on an idle one if there is any."""
+def survey_gpus(request: Resources, note: Callable[[str], None], afresh: bool = False) -> GpuSurvey:
+    """Measure each kind of GPU once, on an idle one if possible. Empty if the CPU is wanted."""
+    if wants_cpu(request):
+        return GpuSurvey({}, {})
     gpus, working, broken = [], {}, {}
     for id in gpu_ids():
         try:
@@ -103,7 +105,7 @@ def survey_gpus(note: Callable[[str], None], afresh: bool = False) -> GpuSurvey:
 def this_machine(request: Resources, demand: int, note: Callable[[str], None]) -> Machine:
     """A machine whose GPUs cannot train is an error: a search on its CPU could take days."""
     try:
-        survey = GpuSurvey({}, {}) if wants_cpu(request) else survey_gpus(note)
+        survey = survey_gpus(request, note)
     except GpuError as error:
         raise InputError(f"{error} {CPU_ADVICE}") from None
     if survey.broken and not survey.working:

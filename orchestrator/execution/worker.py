@@ -20,7 +20,7 @@ import ray
 from ray import tune
 from ray.actor import ActorHandle
 
-from orchestrator.collector import import_for_good
+from orchestrator.collector import import_and_freeze
 from orchestrator.execution.cache_server import fetch
 from orchestrator.execution.contract import Assignment
 from orchestrator.execution.slot_gpu import SlotGpu, claim_gpu
@@ -102,7 +102,7 @@ class SlotWorker(tune.Trainable):
         self.thread = ThreadPoolExecutor(1)
         self.gpu = self.thread.submit(claim_gpu if gpus else SlotGpu)
         # Every optimiser imports the second at its first step.
-        self.thread.submit(import_for_good, "trainables.run_job", "torch._dynamo")
+        self.thread.submit(import_and_freeze, "trainables.run_job", "torch._dynamo")
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""How many candidates a sweep gets, and whether it has had them."""
+"""How many candidates a sweep may try, and whether it has used that budget."""
 
 import math
 
@@ -7,7 +7,7 @@ from orchestrator.study.schema import DEFAULT_CANDIDATES
 
 
 def candidate_budget(prepared: Prepared, seconds: float | None) -> int | None:
-    """None if only time limits them."""
+    """The number of candidates to try, or None if only the deadline limits them."""
     study, stored = prepared.study, prepared.stored
     wanted: float | None = study.search.candidates
     if wanted is None and study.search.sampler != "grid" and seconds is None:
@@ -18,7 +18,7 @@ def candidate_budget(prepared: Prepared, seconds: float | None) -> int | None:
 
 
 def is_spent(prepared: Prepared, seconds: float | None) -> bool:
-    """Whether the sweep has ended and this command gives it no more than it had."""
+    """Whether the sweep has finished, and this command adds neither candidates nor time."""
     stored = prepared.stored
     if stored is None or stored.ended is None or stored.ended["state"] != "finished":
         return False

@@ -25,7 +25,7 @@ def size_filter(prepared: Prepared) -> Callable[[Params], bool]:
         options = parse_options(json.loads(model))
         assets = prepared.assets.of(options)
         code = {"code": cache.path(assets["code"])} if "code" in assets else {}
-        for device in ("meta", "cpu"):  # the first allocates nothing, but not every model builds
+        for device in ("meta", "cpu"):  # `meta` allocates nothing, but some models fail on it
             with suppress(Exception), torch.device(device):
                 built = build_classifier(options, prepared.dataset.shape, code)
                 return count_parameters(built) <= limit

@@ -11,12 +11,11 @@ from orchestrator.execution.machine import (
     Machine,
     plan_machine,
     survey_gpus,
-    wants_cpu,
 )
 from orchestrator.execution.slots import Resources
 from orchestrator.study.schema import DEFAULT_CANDIDATES
 from orchestrator.wording import plural
-from trainables.devices.check import Breakdown, Check, measure
+from trainables.devices.check import Check, CheckFailure, measure
 from trainables.devices.host import usable_cores, usable_memory
 from trainables.devices.nvidia import Gpu
 from trainables.errors import GpuError
@@ -42,9 +41,10 @@ class DeviceFacts:
         if self.ids:
             graphed = f", {self.graphed_rate:,.0f} as CUDA graphs" if self.graphs else ""
             lines.append(f"Training steps: {self.eager_rate:,.0f} images/s eagerly{graphed}")
-            lines += [] if self.graphs else [f"CUDA graphs are off: {self.graphs_off_because}"]
+            if not self.graphs:
+                lines.append(f"CUDA graphs are off: {self.graphs_off_because}")
         for count, rate in self.rates.items():
-            chosen = " (the default)" * (count == self.trials and len(self.rates) > 1)
+            chosen = " (the default)" if count == self.trials and len(self.rates) > 1 else ""
             lines.append(f"{plural(count, 'short trial')} at once: {rate:,.0f} images/s{chosen}")
         return "\n  ".join(lines)
 
@@ -54,7 +54,7 @@ class Diagnosis:
     torch: str
     cores: int
     memory_bytes: int
-    slots: str | None  # those of a run with no options; None if it would be refused
+    slots: str | None  # a default run's slots, in words; None if it would be refused
     devices: list[DeviceFacts]
     problems: list[str]
     advice: list[str]
@@ -75,7 +75,7 @@ class Diagnosis:
 
 def diagnose(note: Callable[[str], None]) -> Diagnosis:
     try:
-        survey = GpuSurvey({}, {}) if wants_cpu(Resources()) else survey_gpus(note, afresh=True)
+        survey = survey_gpus(Resources(), note, afresh=True)
         problems = survey.problems
     except GpuError as error:
         survey, problems = GpuSurvey({}, {}), [str(error)]
@@ -89,7 +89,7 @@ def diagnose(note: Callable[[str], None]) -> Diagnosis:
     devices = [_facts(survey.working[gpus[0]], gpus) for gpus in kinds.values()]
     if not devices:
         note("Timing a small model, which takes some seconds.")
-        if isinstance(result := _measure_slots(machine), Breakdown):
+        if isinstance(result := _measure_slots(machine), CheckFailure):
             refused, problems = True, [*problems, f"training fails: {result.error}"]
         else:
             devices = [_facts(result, [])]
@@ -101,7 +101,7 @@ def diagnose(note: Callable[[str], None]) -> Diagnosis:
     return Diagnosis(*host, slots, devices, problems, advice)
 
 
-def _measure_slots(machine: Machine) -> Check | Breakdown:
+def _measure_slots(machine: Machine) -> Check | CheckFailure:
     """Without an NVIDIA GPU there is nothing to choose, so time the slots that a run has."""
     threads = {"OMP_NUM_THREADS": str(machine.layout.threads)}
     return measure([machine.layout.count([machine.node])], machine.environment | threads)

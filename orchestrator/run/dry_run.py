@@ -68,19 +68,21 @@ def dry_run(command: RunCommand) -> DryRun:
     notices: dict[str, None] = {}
     for each in prepared:
         candidates = candidate_budget(each, request.seconds)
-        pace, said = _time(make_probe(each, size_filter(each), candidates), machine)
-        notices |= dict.fromkeys(said)
-        if isinstance(pace, Failure):
-            raise InputError(f"{each.sweep.name}: the first candidate cannot train: {pace.reason}")
+        timing, new_notices = _time(make_probe(each, size_filter(each), candidates), machine)
+        notices |= dict.fromkeys(new_notices)
+        if isinstance(timing, Failure):
+            raise InputError(
+                f"{each.sweep.name}: the first candidate cannot train: {timing.reason}"
+            )
         costs = CostModel(each.stored or _blank_state(each))
-        costs.probe = pace
+        costs.probe = timing
         whole.append(costs.whole_search(candidates or 10**6) or Work())
         least.append(costs.leader_alone())
         disk += costs.disk_bytes(candidates or DEFAULT_CANDIDATES)
         description = introduce(each, candidates)
         rungs = each.about.rungs
         sweeps.append(
-            SweepForecast(each.sweep.name, candidates, rungs, pace.epoch_seconds, description)
+            SweepForecast(each.sweep.name, candidates, rungs, timing.epoch_seconds, description)
         )
     for notice in notices:
         command.observer.note(notice)
@@ -104,18 +106,18 @@ def _plan(command: RunCommand, demand: int) -> tuple[Machine, int, str]:
 
 
 def _time(probe: ProbeJob, machine: Machine) -> tuple[ProbeResult | Failure, list[str]]:
-    """The pace of a slot that has its neighbours at work, and what the user should know."""
+    """Time the probe as if all slots were busy. Also returns its notices for the user."""
     from trainables.run_job import run_job
 
     check = next(iter(machine.gpus.values()), None)
     link = Recorder(graphs=check is not None and check.graphs)
     with environment(machine.environment):
-        pace = run_job(probe, link, machine.layout.threads)
-    assert isinstance(pace, ProbeResult | Failure)
-    if isinstance(pace, ProbeResult) and check is not None:
+        timing = run_job(probe, link, machine.layout.threads)
+    assert isinstance(timing, ProbeResult | Failure)
+    if isinstance(timing, ProbeResult) and check is not None:
         slowdown = check.slowdown(machine.layout.per_gpu)
-        pace = replace(pace, epoch_seconds=slowdown * pace.epoch_seconds)
-    return pace, [message.text for message in link.messages if isinstance(message, Notice)]
+        timing = replace(timing, epoch_seconds=slowdown * timing.epoch_seconds)
+    return timing, [message.text for message in link.messages if isinstance(message, Notice)]
 
 
 def _blank_state(prepared: Prepared) -> SweepState:

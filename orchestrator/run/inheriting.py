@@ -15,10 +15,10 @@ from trainables.errors import InputError
 
 
 def identities(dataset: Dataset) -> dict[str, np.ndarray]:
-    """What a workspace keeps to recognise an image. The later ones count for more.
+    """The arrays that split.npz keeps to recognise images later, from the weakest to the strongest.
 
-    They are its group if it is new, its name if it was edited, its file at another size, and its
-    pixels in another format.
+    `groups` matches a new image of a known group, `ids` an edited file, `checksums` a file decoded
+    at another size, and `digests` the same pixels in another format.
     """
     return {
         "groups": name_digests(dataset),
@@ -29,7 +29,10 @@ def identities(dataset: Dataset) -> dict[str, np.ndarray]:
 
 
 def earlier_fold_ids(study: Study, dataset: Dataset, workspace: Workspace) -> np.ndarray | None:
-    """Each image's fold id in the nearest sweep that had it, or None if none had any."""
+    """Each image's fold id in the nearest ancestor sweep that had it, or None if none had any.
+
+    An image that any ancestor searched on is never TEST.
+    """
     fold_ids = np.full(len(dataset.ids), UNUSED)
     for folder, ancestor in ancestors(workspace, study):
         earlier = folder.split()
@@ -44,7 +47,7 @@ def earlier_fold_ids(study: Study, dataset: Dataset, workspace: Workspace) -> np
 def _copies_of_searched(
     ancestor: Study, earlier: dict[str, np.ndarray], dataset: Dataset
 ) -> np.ndarray:
-    """None can be told once the ancestor's images are gone."""
+    """(N,) bool: near-duplicates of images that the ancestor searched on, if they still exist."""
     from trainables.data.near_duplicates import copies_of  # slow to import
 
     try:
@@ -61,7 +64,8 @@ def _source(study: Study) -> str:
 
 def _fold_ids_in(earlier: dict[str, np.ndarray], dataset: Dataset, same_source: bool) -> np.ndarray:
     fold_ids = np.full(len(dataset.ids), UNUSED)
-    order = np.argsort(earlier["fold_ids"], kind="stable")  # of twins, a trained one counts
+    # Where images share a key, the highest fold id wins, so a trained image beats a tested one.
+    order = np.argsort(earlier["fold_ids"], kind="stable")
     for key, values in identities(dataset).items():
         if key not in earlier or (key == "ids" and not same_source):  # 0.2.0 kept no groups
             continue

@@ -22,7 +22,7 @@ class Interrupts:
 
     @contextmanager
     def handled(self) -> Iterator[None]:
-        """Raise Interrupted at once, or while `deferred` at the next `check`."""
+        """On a signal, raise Interrupted at once, or within `deferred` at the next `check`."""
         main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
         former = {number: signal.signal(number, self._receive) for number in numbers}

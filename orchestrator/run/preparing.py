@@ -1,29 +1,31 @@
-"""Gathering what a sweep needs, and checking it against what the workspace remembers."""
+"""Loading a sweep's data, split and assets, and checking them against any stored sweep."""
 
 import uuid
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from orchestrator.run.data_facts import data_facts
 from orchestrator.run.inheriting import earlier_fold_ids, identities
 from orchestrator.run.observer import Observer
 from orchestrator.run.resuming import changes, with_stored_defaults
 from orchestrator.search.ladder import make_rungs
 from orchestrator.state.search_state import Rung
-from orchestrator.state.summary import About, Images
+from orchestrator.state.summary import About, DataFacts, Images
 from orchestrator.state.sweep_state import SweepState
 from orchestrator.state.workspace import SweepFolder, Workspace, owner
 from orchestrator.study.loading import Sweep
 from orchestrator.study.resolving import within
 from orchestrator.study.schema import Study
 from orchestrator.study.space import Params
-from trainables import metrics
+from trainables import cache, metrics
 from trainables.data.dataset import Dataset
+from trainables.data.groups import public_notes
 from trainables.data.loading import Fit, load_dataset
+from trainables.data.published import PUBLISHED
 from trainables.data.splits import Split, make_split
 from trainables.errors import InputError
 from trainables.jobs import REFIT, TrainJob
@@ -39,7 +41,8 @@ class Assets:
     def __init__(self, study: Study) -> None:
         self._fetched: dict[Hashable, dict[str, str]] = {}
         self.code = self.of(study.candidate({})[0]).get("code")
-        # Of every choice of model too, so that missing weights are known before any training.
+        # Fetch for every searched model choice too, so that missing weights fail before any
+        # training.
         for key, dimension in study.space.dimensions.items():
             for choice in getattr(dimension, "choices", ()) if key.startswith("model.") else ():
                 self.of(study.candidate({key: choice})[0])
@@ -59,7 +62,7 @@ class Prepared:
     about: About
     assets: Assets
     stored: SweepState | None  # None if the sweep starts afresh
-    attempts: tuple[str, ...] = ()  # the ids of the sweeps without any work that it replaces
+    attempts: tuple[str, ...] = ()  # ids of earlier sweeps of this name that did no work
 
     @property
     def study(self) -> Study:
@@ -90,7 +93,8 @@ class Prepared:
                 make_split(self.dataset, self.study.data).fold_ids, self.split.fold_ids
             ):
                 return document
-        return {"from": self.about.name} | document  # or it would test on what the parent saw
+        # Without `from`, it would get a split that tests on images that the parent searched on.
+        return {"from": self.about.name} | document
 
     def train_job(self, params: Params, fold: int, epochs: int) -> TrainJob:
         model, recipe = self.study.candidate(params)
@@ -143,7 +147,7 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
         metric=metric,
         images=Images(train=len(split.development), test=len(split.test)),
         classes=list(dataset.classes),
-        data=data_facts(study, dataset, split),
+        data=_data_facts(study, dataset, split),
         origin=model.origin,
         study=study,
         rungs=_rungs(study),
@@ -165,3 +169,25 @@ def _rungs(study: Study) -> list[Rung]:
     if study.space.size == 1 or not study.search.early_stopping:
         return [Rung(study.epochs, study.data.folds)]
     return make_rungs(study.epochs, study.data.folds, study.search.min_epochs)
+
+
+def _data_facts(study: Study, dataset: Dataset, split: Split) -> DataFacts:
+    name = study.data.name or Path(study.data.path or "").name
+    folds = [split.validation(fold) for fold in range(study.data.folds)]
+    whole = PUBLISHED[study.data.name].images if study.data.name else len(dataset.ids)
+    return DataFacts(
+        name=name,
+        fingerprint=dataset.fingerprint,
+        test_fingerprint=_fingerprint(study, dataset, split.test),
+        validation_fingerprint=cache.key([_fingerprint(study, dataset, rows) for rows in folds]),
+        multilabel=dataset.multilabel,
+        complete=min(study.data.limit or whole, len(dataset.ids)) >= whole,
+        validation_images=len(folds[0]),
+        notes=public_notes(dataset, split.notes),
+    )
+
+
+def _fingerprint(study: Study, dataset: Dataset, rows: np.ndarray) -> str:
+    """A hash of these images and their labels that is independent of the decoded size."""
+    content = study.data.name or dataset.checksums[rows].tolist()
+    return cache.key(content, dataset.ids[rows].tolist(), dataset.labels[rows].tolist())

@@ -1,5 +1,6 @@
 """Choosing the candidates that are timed before a search, for its forecast."""
 
+import math
 from collections.abc import Callable
 
 from orchestrator.run.preparing import Prepared
@@ -18,7 +19,7 @@ def make_probe(
     search = prepared.study.search.model_copy(update={"sampler": "random"})
     sampler = Sampler(prepared.study.space, search, accepts)
     drawn = SearchState(prepared.about.rungs, 0)
-    count = _PROBED if budget is None else min(-(-budget // 3), _PROBED)
+    count = _PROBED if budget is None else min(math.ceil(budget / 3), _PROBED)
     while len(drawn.candidates) < count and (params := sampler.propose(drawn)) is not None:
         drawn.add(params)
     values = [candidate.params for candidate in drawn.candidates] or [{}]

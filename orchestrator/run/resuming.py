@@ -11,9 +11,10 @@ from orchestrator.study.schema import Study
 from trainables.data.spec import READING_KEYS
 from trainables.models.custom import is_custom
 
-# Budgets may change, and files are compared by their content, however they are read.
-_FREE: tuple[str, ...] = ("search.candidates", "search.checkpoint_gb", "data.path")
-_FREE += tuple(f"data.{key}" for key in READING_KEYS)
+# Keys that may change on resuming: budgets, and those for reading data, which is compared by its
+# fingerprint instead.
+_MAY_CHANGE: tuple[str, ...] = ("search.candidates", "search.checkpoint_gb", "data.path")
+_MAY_CHANGE += tuple(f"data.{key}" for key in READING_KEYS)
 
 
 def flatten(study: Study) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def flatten(study: Study) -> dict[str, Any]:
 
 
 def with_stored_defaults(sweep: Sweep, stored: SweepState) -> Study:
-    """Keys that were and are left to their defaults keep the values that those had then."""
+    """The study with the stored values of keys never set, in case a default has changed."""
     document = sweep.study.model_dump(mode="json")
     before = flatten(stored.about.study)
     for dotted, value in before.items():
@@ -33,13 +34,14 @@ def with_stored_defaults(sweep: Sweep, stored: SweepState) -> Study:
 
 
 def changes(stored: SweepState, sweep: Sweep, fingerprint: str, code: str | None) -> list[str]:
+    """A line for each difference that keeps the stored sweep from being resumed."""
     before, now = _comparable(stored.about.study), _comparable(sweep.study)
     # A key that is new and left to its default came with a later version, and changes nothing.
     keys = [key for key in before | now if key in before or key in sweep.given]
     changed = [
         f"{key}: was {json.dumps(before.get(key))}, is now {json.dumps(now.get(key))}"
         for key in keys
-        if key not in _FREE and before.get(key) != now.get(key)
+        if key not in _MAY_CHANGE and before.get(key) != now.get(key)
     ]
     if fingerprint != stored.about.data.fingerprint:
         changed.append(

@@ -25,9 +25,9 @@ from trainables.data.spec import READING_KEYS, DataSpec
 from trainables.data.splits import UNUSED, make_split
 from trainables.errors import InputError
 
-_PHOTO_SIDE = 96  # from here on, pretrained weights are the better start
-_FEW = 2000  # images, below which they are worth a try at any size
-_MANY = 20_000  # above which a CPU gets smaller images, and one split in place of folds
+_PHOTO_SIDE = 96  # from this image size on, pretrained weights are the better start
+_FEW = 2000  # with at most this many images, try pretrained features at any image size
+_MANY = 20_000  # with more images, a CPU gets a smaller size and one split in place of folds
 _SKEW = 3
 _STRIDE = 32  # of the pretrained networks
 _COMMENTS = {
@@ -40,17 +40,18 @@ _COMMENTS = {
 def draft_study(
     path: Path, name: str | None, overrides: Mapping[str, Any], gpu: bool, progress: Progress
 ) -> tuple[Path, Findings]:
-    """Decodes the images as the study will, which finds damaged ones and fills the cache.
+    """Inspect the data and write a study for it.
 
-    Raises if the layout is unclear. Other problems are in the findings, and the study is written.
+    The images are decoded as the study will, which finds damaged ones and fills the cache. Raises
+    if the layout is unclear. Other problems are in the findings, and the study is still written.
     """
     path = path.expanduser().resolve()
     file = _study_file(path, name)
     given = _given_keys(overrides)
-    source, data, refusals = _open(given | {"path": str(path)})
+    source, data, drop_errors = _open(given | {"path": str(path)})
     _check_columns_apply(given, source)
     findings = inspect(source.read(), source.layout.description)
-    findings.problems += refusals.values()
+    findings.problems += drop_errors.values()
     slow = findings.images > _MANY and not gpu
     data = {"size": _size(findings, slow), "folds": 1 if slow else 5} | data
     spec = DataSpec.model_validate(data)
@@ -62,9 +63,9 @@ def draft_study(
         _check_split(dataset, spec, findings)
     except InputError as error:
         findings.problems.append(str(error))
-    # The study does not leave those images out yet.
-    findings.notes = [n for n in findings.notes if not any(f"data.{k}" in n for k in refusals)]
-    _write(file, _text(spec, _reading_lines(data, set(refusals)), findings, gpu, slow))
+    # Remove notes about dropped images, as the study has those `drop` keys commented out.
+    findings.notes = [n for n in findings.notes if not any(f"data.{k}" in n for k in drop_errors)]
+    _write(file, _text(spec, _reading_lines(data, set(drop_errors)), findings, gpu, slow))
     return file, findings
 
 
@@ -88,8 +89,12 @@ def _given_keys(overrides: Mapping[str, Any]) -> Document:
 
 
 def _open(data: Document) -> tuple[Source, Document, dict[str, str]]:
-    """With the keys that describe its layout, and by key what only dropping images would mend."""
-    refusals = {}
+    """Open the data, setting keys such as `unlabelled` to drop wherever reading fails without.
+
+    Returns the source, the `data` keys that describe its layout, and the error behind each `drop`
+    that the user has yet to agree to.
+    """
+    drop_errors = {}
     while True:
         with within("data"):
             spec = DataSpec.model_validate(data)
@@ -98,10 +103,10 @@ def _open(data: Document) -> tuple[Source, Document, dict[str, str]]:
         except DroppableError as error:  # go on without them, to report on the rest as well
             data = data | {error.key: "drop"}
             if not error.expected:
-                refusals[error.key] = str(error)
+                drop_errors[error.key] = str(error)
         else:
             stated = spec.model_dump(exclude_unset=True, exclude={"columns"})
-            return source, source.layout.settings | stated, refusals
+            return source, source.layout.settings | stated, drop_errors
 
 
 def _check_columns_apply(given: Document, source: Source) -> None:
@@ -124,7 +129,10 @@ def _size(findings: Findings, slow: bool) -> int | None:
 
 
 def _with_possible_folds(dataset: Dataset, spec: DataSpec, findings: Findings) -> DataSpec:
-    """Fewer folds suit small classes. Too few subfolders are a question for the user instead."""
+    """Lower `folds` until the smallest class can fill them.
+
+    Groups that come from subfolders are ignored here: if they are too few, the user should decide.
+    """
     if "subfolders" in spec.model_fields_set:
         dataset = replace(dataset, groups=np.full(len(dataset.ids), ""))
     for folds in range(spec.folds, 1, -1):
@@ -143,18 +151,18 @@ def _check_split(dataset: Dataset, spec: DataSpec, findings: Findings) -> None:
     split = make_split(dataset, spec)
     used = np.flatnonzero(split.fold_ids != UNUSED)
     _, distinct = np.unique(dataset.digests[used], return_index=True)
-    twins = {
+    duplicates = {
         "exact duplicate": len(used) - len(distinct),
         "near-duplicate": len(distinct) - len(np.unique(dataset.copies[used[distinct]])),
     }
-    for kind, count in twins.items():
+    for kind, count in duplicates.items():
         if count:
             findings.notes.append(f"{count:,} {kind}(s), which stay with their originals")
     findings.notes += [note for note in split.notes if note not in findings.notes]
 
 
-def _reading_lines(data: Document, unsettled: set[str]) -> list[str]:
-    """A key that would drop images unasked is there to be switched on, behind a `#`."""
+def _reading_lines(data: Document, commented_out: set[str]) -> list[str]:
+    """The YAML lines of the keys for reading data. Those in `commented_out` start with `#`."""
     lines = []
     for key in DataSpec.model_fields:
         if key in READING_KEYS and data.get(key) is not None:
@@ -162,7 +170,7 @@ def _reading_lines(data: Document, unsettled: set[str]) -> list[str]:
             comment = (
                 f" # {_COMMENTS[key]}" if key in _COMMENTS and value in ("drop", "groups") else ""
             )
-            lines.append(f"{'# ' if key in unsettled else ''}{key}: {value}{comment}")
+            lines.append(f"{'# ' if key in commented_out else ''}{key}: {value}{comment}")
     return lines
 
 

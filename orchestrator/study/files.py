@@ -76,7 +76,7 @@ def _check_depth(depth: int) -> None:
 
 
 def _plain(value: Any, depth: int, seen: list[int]) -> Any:
-    """A copy made of JSON's types, without shared parts."""
+    """A copy made of JSON's types, with aliases expanded. `seen[0]` counts the values so far."""
     _check_depth(depth)
     seen[0] += 1
     if seen[0] > MAX_VALUES:
@@ -103,16 +103,17 @@ def _explain(error: YAMLError, content: bytes | str) -> str:
 
 
 def _invisible_cause(content: bytes | str) -> str:
-    """Names a character that cannot be seen, if the text is sound with a space in its place."""
+    """A sentence naming the invisible character that makes this YAML invalid, if one does."""
     if isinstance(content, bytes):
         content = content.decode(text_encoding(content), errors="replace")
     lines = content.removeprefix("\ufeff").split("\n")
     for number, line in enumerate(lines):
         for blank in (" ", "") if invisible(line) else ():
-            mended = [
+            cleaned = [
                 "".join(blank if invisible(c) else c for c in each) for each in lines[number:]
             ]
-            if _is_yaml(lines[:number] + mended) and not _is_yaml(lines[: number + 1] + mended[1:]):
+            except_this_line = lines[: number + 1] + cleaned[1:]
+            if _is_yaml(lines[:number] + cleaned) and not _is_yaml(except_this_line):
                 return f". The cause is in line {number + 1}. {invisible(line)} Type it anew."
     return ""
 

@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.study.files import Document, find_study, read_study
-from orchestrator.study.merging import SECTIONS, anchored, merge, override_layer, with_reading_keys
+from orchestrator.study.merging import (
+    SECTIONS,
+    merge,
+    override_layer,
+    with_absolute_paths,
+    with_reading_keys,
+)
 from orchestrator.study.resolving import resolve, with_class_weights, within
 from orchestrator.study.schema import Study, StudyFile, Variant
 from trainables.errors import InputError, suggestion
@@ -23,7 +29,7 @@ class Sweep:
 
     name: str
     study: Study
-    given: frozenset[str]  # the dotted keys that were spelt out rather than left to a default
+    given: frozenset[str]  # the dotted keys that the user set, rather than left to a default
 
     @property
     def variant(self) -> str | None:
@@ -33,7 +39,7 @@ class Sweep:
 @dataclass(frozen=True)
 class Loader:
     winner_of: WinnerLookup = lambda name: None
-    beside: Mapping[str, Path] = field(default_factory=dict)  # the command's other studies
+    beside: Mapping[str, Path] = field(default_factory=dict)  # the command's studies, by name
     only: Collection[str] = ()  # the variants to load; overrides need not suit the others
 
     def load(
@@ -52,8 +58,8 @@ class Loader:
                     flags = override_layer(document, dict(overrides))
                     with within("--set"):
                         Variant.model_validate(flags)
-                    flags = anchored(with_reading_keys(document, flags), Path())
-                    document = self._lay(document, flags, file, ())
+                    flags = with_absolute_paths(with_reading_keys(document, flags), Path())
+                    document = self._apply_layer(document, flags, file, ())
                     document = with_class_weights(document)
                     given = {f"{s}.{key}" for s in SECTIONS for key in document.get(s, {})}
                     sweeps.append(Sweep(full, resolve(document), frozenset(given)))
@@ -62,10 +68,13 @@ class Loader:
     def _document(self, file: Path, layers: list[Document], trail: tuple[str, ...]) -> Document:
         document: Document = {}
         for layer in layers:
-            document = self._lay(document, layer, file, trail)
+            document = self._apply_layer(document, layer, file, trail)
         return document
 
-    def _lay(self, base: Document, layer: Document, file: Path, trail: tuple[str, ...]) -> Document:
+    def _apply_layer(
+        self, base: Document, layer: Document, file: Path, trail: tuple[str, ...]
+    ) -> Document:
+        """Merge `layer` over `base` and over what its `from` inherits. `trail` detects cycles."""
         layer = dict(layer)
         if (parent := layer.pop("from", None)) is not None:
             with within(f"from: {parent}"):
@@ -102,13 +111,15 @@ def variant_names(file: Path) -> list[str]:
 
 
 def _read(file: Path) -> tuple[Document, dict[str | None, Document]]:
-    """The file's common part, and each variant's; without variants, one nameless and empty."""
+    """The file's common part, and its variants by name: `{None: {}}` if it has none."""
     document = read_study(file)
     with within(""):
         StudyFile.model_validate(document)
     variants = document.pop("variants", None) or {None: {}}
-    layers = {name: anchored(layer or {}, file.parent) for name, layer in variants.items()}
-    return anchored(document, file.parent), layers
+    layers = {
+        name: with_absolute_paths(layer or {}, file.parent) for name, layer in variants.items()
+    }
+    return with_absolute_paths(document, file.parent), layers
 
 
 def checked_name(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Laying a variant or a command-line override over a study."""
+"""Merging a variant or a command-line override into a study. Each of those is called a layer."""
 
 import copy
 from collections.abc import Iterable
@@ -15,8 +15,8 @@ SECTIONS = ("data", "model", "train", "search")
 _SPLIT_KEYS = ("test", "folds", "validation", "limit", "seed")
 
 
-def anchored(layer: Document, folder: Path) -> Document:
-    """Without empty sections, and with paths that no longer depend on the current folder."""
+def with_absolute_paths(layer: Document, folder: Path) -> Document:
+    """A copy without empty sections, and with data and model paths resolved against `folder`."""
     layer = {key: copy.copy(value) for key, value in layer.items() if value is not None}
     if isinstance(layer.get("model"), str):
         layer["model"] = {"name": layer["model"]}
@@ -33,7 +33,10 @@ def _absolute(path: str, folder: Path) -> str:
 
 
 def merge(base: Document, layer: Document) -> Document:
-    """Key by key within each section, so a range is replaced whole."""
+    """Merge key by key within each section, so a range is replaced whole.
+
+    Another model discards the old model's keys, and other data discards all but the split keys.
+    """
     below = {section: base.get(section, {}) for section in SECTIONS}
     if _names_another(below["model"], layer.get("model", {}), ("name",)):
         below["model"] = {}
@@ -80,7 +83,10 @@ def override_layer(document: Document, overrides: dict[str, Any]) -> Document:
 
 
 def with_reading_keys(document: Document, flags: Document) -> Document:
-    """`--set data.path` mostly says where the same data lies, whose groups must not be lost."""
+    """Keep the study's keys for reading data under `--set data.path`, which `merge` would discard.
+
+    A new path is usually the same data in another place, and its groups must not be lost.
+    """
     if "path" not in (data := flags.get("data") or {}):
         return flags
     kept = {key: value for key, value in document.get("data", {}).items() if key in READING_KEYS}

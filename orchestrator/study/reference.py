@@ -111,21 +111,18 @@ def _table(kind: type[Settings], skip: str = "") -> str:
         default = facts.get("default")
         shown = "" if default is None or isinstance(default, dict) else json.dumps(default)
         words = [each for form in facts.get("anyOf", [facts]) for each in form.get("enum", [])]
-        meaning = " ".join(facts["description"].split()) + (
-            f" Takes {_codes(words)}." * bool(words)
-        )
+        meaning = " ".join(facts["description"].split())
+        if words:
+            meaning += f" Takes {_codes(words)}."
         if key in kind.conditions:
             parent, values = kind.conditions[key]
             meaning += f" Only with `{parent}: {values[0]}`."
         if key != skip:
-            rows.append(
-                f"| `{key}` | {shown.strip(chr(34))} | {meaning.replace('|', chr(92) + '|')} |"
-            )
-    return (
-        "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])
-        if rows
-        else "No options."
-    )
+            shown, meaning = shown.strip('"'), meaning.replace("|", "\\|")
+            rows.append(f"| `{key}` | {shown} | {meaning} |")
+    if not rows:
+        return "No options."
+    return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])
 
 
 if __name__ == "__main__":

@@ -42,10 +42,10 @@ def resolve(document: Document) -> Study:
             raise InputError("this must be one name. Compare models through `variants`.")
         kind = options_class(name)
     model, options = _section("model", document["model"], kind, {})
-    # Published photos may be mirrored; a user's images may show text or sided things.
+    # Published photos may be mirrored. In a user's images, text or left and right may matter.
     defaults = {"flip": data.name is not None and data.mirrorable} | options.recipe_defaults()
     train, _ = _section("train", document.get("train", {}), Recipe, defaults)
-    if not kind.has_epochs:  # the section is there for other variants
+    if not kind.has_epochs:  # ignore `train`, which is there for other variants
         train, _ = _section("train", {}, Recipe, defaults)
     with within(""):
         study = Study.model_validate(document | {"model": model, "train": train})
@@ -58,7 +58,7 @@ def resolve(document: Document) -> Study:
 
 
 def with_class_weights(document: Document) -> Document:
-    """Frozen features have no recipe, so their classifier takes this key of it."""
+    """Copy `train.class_weights` to a `features` model, which ignores the `train` section."""
     model, train = document.get("model", {}), document.get("train", {})
     if model.get("name") != "features" or "class_weights" not in train:
         return document
@@ -95,7 +95,7 @@ def _with_default(dimension: Dimension, usual: Any) -> Dimension:
 
 
 def _typed(dimension: Dimension, key: str, first: Document, kind: type[Settings]) -> Document:
-    """Check the ends or each choice, and give them the key's type: `low: 0` may be a fraction."""
+    """Validate a range's ends or each choice, and convert them to the key's type, as 0 to 0.0."""
 
     def typed(value: Any) -> Any:
         return kind.model_validate(first | {key: value}).model_dump(mode="json")[key]

@@ -112,18 +112,16 @@ class Study(Settings):
 
     def fixed_at(self, params: Params) -> dict[str, dict[str, Any]]:
         """The `model` and `train` sections at one candidate's values."""
-        return {
-            section: {
-                key: params.get(f"{section}.{key}", value["default"])
-                if dimension_of(value)
-                else value
-                for key, value in values.items()
-            }
-            for section, values, _ in self.sections()
-        }
+        fixed = {}
+        for section, values, _ in self.sections():
+            fixed[section] = dict(values)
+            for key, value in values.items():
+                if dimension_of(value):
+                    fixed[section][key] = params.get(f"{section}.{key}", value["default"])
+        return fixed
 
     def inherited_config(self, params: Params) -> dict[str, dict[str, Any]]:
-        """What `from` takes. A model without epochs has no recipe to pass on."""
+        """The sections that `from` inherits. `train` is empty for a model without epochs."""
         return self.fixed_at(params) | ({} if self.has_epochs else {"train": {}})
 
     def candidate(self, params: Params) -> tuple[ModelOptions, Recipe]:

@@ -102,7 +102,7 @@ Dimension = Range | Choices
 
 
 def dimension_of(value: Any) -> Dimension | None:
-    """The range or choices that a study's value spells, if it is not a fixed value."""
+    """A study's value as a Range or Choices, or None if it is a fixed value."""
     if isinstance(value, dict) and "choices" in value:
         return Choices.model_validate(value)
     if isinstance(value, dict) and value.keys() & {"low", "high"}:
@@ -113,7 +113,8 @@ def dimension_of(value: Any) -> Dimension | None:
 @dataclass(frozen=True)
 class Space:
     dimensions: dict[str, Dimension]  # a conditional key comes after the key that it depends on
-    conditions: dict[str, tuple[str, tuple[Any, ...]]]  # only those on another dimension
+    # As `Settings.conditions`, but only where the key that is depended on is searched too.
+    conditions: dict[str, tuple[str, tuple[Any, ...]]]
 
     def matters(self, key: str, params: Params) -> bool:
         if key not in self.conditions:

@@ -1,4 +1,4 @@
-"""Exporting a winner as ONNX, and measuring the very file that ships."""
+"""Exporting a winner as ONNX, and measuring the exported file."""
 
 import importlib.util
 import tempfile
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.report.stats.threshold import choose_threshold, coverage_and_leakage
-from orchestrator.tracking.reader import PublishedSweep
+from orchestrator.tracking.stored import StoredSweep
 from orchestrator.use.sweep_data import sweep_data
 from trainables import metrics
 from trainables.atomic import write_atomically
@@ -35,13 +35,13 @@ class Measured:
 
 @dataclass(frozen=True)
 class Export:
-    difference: float  # the largest, from PyTorch's probabilities
+    difference: float  # the largest difference from PyTorch's probabilities
     threshold: float | None
     files: list[Measured]  # the last is the one that was written
 
 
 def export(
-    sweep: PublishedSweep,
+    sweep: StoredSweep,
     out: Path,
     int8: bool,
     max_leakage: float | None,
@@ -76,11 +76,11 @@ def export(
             session, scores = onnx_export.Session(file), []
             if dataset is not None and len(evidence.test_rows):
                 rows = _rows(sweep, dataset, evidence.test_rows)
-                chances = session.probabilities(dataset.images, rows)
+                probabilities = session.probabilities(dataset.images, rows)
                 labels = evidence.labels[evidence.test_rows]
-                scores.append(metrics.score("accuracy", labels, chances))
+                scores.append(metrics.score("accuracy", labels, probabilities))
                 if threshold is not None:
-                    scores += coverage_and_leakage(labels, chances, threshold)
+                    scores += coverage_and_leakage(labels, probabilities, threshold)
             size, latency = file.stat().st_size, session.latency_ms(sample[:1])
             measured.append(Measured(precision, size, latency, *scores))
         try:
@@ -90,7 +90,7 @@ def export(
     return Export(float(difference), threshold, measured)
 
 
-def _threshold(sweep: PublishedSweep, max_leakage: float) -> float:
+def _threshold(sweep: StoredSweep, max_leakage: float) -> float:
     evidence = sweep.evidence
     labels, groups = (each[evidence.validation_rows] for each in (evidence.labels, evidence.groups))
     threshold = choose_threshold(labels, evidence.validation_probabilities, groups, max_leakage)
@@ -104,7 +104,7 @@ def _threshold(sweep: PublishedSweep, max_leakage: float) -> float:
 
 
 def _dataset(
-    sweep: PublishedSweep, predictor: Predictor, moved: Path | None, progress: Progress
+    sweep: StoredSweep, predictor: Predictor, moved: Path | None, progress: Progress
 ) -> Dataset:
     try:
         return sweep_data(sweep, predictor.card, moved, progress)
@@ -113,8 +113,8 @@ def _dataset(
         raise type(error)(f"{need}. {error}") from None
 
 
-def _rows(sweep: PublishedSweep, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """Where the evidence's images lie in the data as it is now, which may have grown."""
+def _rows(sweep: StoredSweep, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Map rows of the sweep's evidence to rows of the data as it is now, which may have grown."""
     now = {digest: row for row, digest in enumerate(dataset.digests.tolist())}
     found = [now.get(digest) for digest in sweep.evidence.digests[rows].tolist()]
     if None in found:
@@ -122,7 +122,7 @@ def _rows(sweep: PublishedSweep, dataset: Dataset, rows: np.ndarray) -> np.ndarr
     return np.array(found)
 
 
-def _sample(sweep: PublishedSweep, predictor: Predictor) -> np.ndarray:
+def _sample(sweep: StoredSweep, predictor: Predictor) -> np.ndarray:
     """Images to check an export on: the sweep's thumbnails, or without those, coarse noise."""
     shape, pictures = predictor.card.shape, sweep.pictures
     noise = np.random.default_rng(0).integers(0, 256, (_CHECKED_IMAGES, 8, 8, 3), np.uint8)

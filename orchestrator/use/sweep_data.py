@@ -13,11 +13,12 @@ from trainables.models.catalogue import parse_options
 def sweep_data(
     sweep: PublishedSweep, card: Card, moved: Path | None, progress: Progress
 ) -> Dataset:
-    """Decoded as they were then, even if the folder has grown. `moved` is where they are now."""
+    """The sweep's images, decoded as during its run. `moved` is their new path, if any."""
     spec = sweep.summary.study.data
     if spec.path is not None:
         spec = spec.model_copy(update={"path": str(moved or spec.path)})
-    # The run's own request finds its entry in the cache.
+    # Try the run's own arguments first, which hit the cache. If the data has changed so that they
+    # give another size, channels or white level, decode again with the winner's.
     dataset = load_dataset(spec, progress, Fit(largest=parse_options(card.model).largest_side))
     if Fit(dataset.shape.size, dataset.shape.channels, dataset.white) == card.fit:
         return dataset

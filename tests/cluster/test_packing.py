@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator import api
 from orchestrator.cli.hosted import workspace_of
-from orchestrator.cli.packing import ORDER_FILE, pack
+from orchestrator.cli.packing import REQUEST_FILE, pack
 from orchestrator.cli.remote import hosted_command
 from orchestrator.study.files import dump_yaml, read_study
 from tests.cluster.gated import write_gated_study
@@ -34,7 +34,7 @@ def test_studies_load_on_the_head_with_their_parents_and_model_code(
     shutil.rmtree(project)
 
     monkeypatch.chdir("packed")
-    order = json.loads(Path(ORDER_FILE).read_text())
+    order = json.loads(Path(REQUEST_FILE).read_text())
     own, shipped = api.make_request(*order.pop("studies"), **order).sweeps(workspace)
     assert (own.name, own.study.epochs, shipped.name) == ("child/own", 7, "child/shipped")
     model = Path(own.study.model["name"].removesuffix(":build"))
@@ -46,7 +46,7 @@ def test_a_model_named_by_set_travels_too(project):
     write_gated_study("unused", project)
     overrides = {"model.name": "project/gated_model.py:build"}
     pack(Path("packed"), ["quickstart"], {"overrides": overrides})
-    name = json.loads(Path("packed", ORDER_FILE).read_text())["overrides"]["model.name"]
+    name = json.loads(Path("packed", REQUEST_FILE).read_text())["overrides"]["model.name"]
     assert Path("packed", name.removesuffix(":build")).is_file()
 
 

@@ -34,6 +34,7 @@ def archive(file: Path) -> Source:
 
 
 def _list(names: list[str], get: Callable[[str], np.ndarray]) -> Listing:
+    """Build the listing from the archive's arrays. `get` loads one by its lower-case name."""
     found = {
         part: (images.format(word), labels.format(word))
         for word, part in PART_NAMES.items()
@@ -78,7 +79,10 @@ def _list(names: list[str], get: Callable[[str], np.ndarray]) -> Listing:
 
 
 def _group_names(names: list[str], counts: dict[Part, int]) -> list[tuple[str, int]]:
-    """One array for all images or one per part, "" if there is none, with the number of images."""
+    """The arrays of group names, each with the number of images that it must cover.
+
+    There is one array for all images, or one for each part. A part without one has the name "".
+    """
     if "groups" in names:
         return [("groups", sum(counts.values()))]
     by_part = {
@@ -105,7 +109,8 @@ def _pixels(images: np.ndarray) -> np.ndarray:
     darkest, brightest = images.min(), images.max()
     if images.dtype.kind == "f" and -1 <= darkest < 0 and brightest <= 1:
         return to_bytes((images + 1) / 2, 1)
-    # Resizing and standardising overshoot, and the next larger range would then blacken them.
+    # Resized or standardised pixels overshoot 1 or 255 a little. Reading them as the next larger
+    # range would make the images nearly black.
     if (1 < brightest < 16 or 255 < brightest < 320) and (images % 1).any():
         raise ValueError(
             f"pixels run from {darkest:g} to {brightest:g}. "

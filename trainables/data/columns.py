@@ -8,7 +8,7 @@ from itertools import product
 
 import pandas as pd
 
-from trainables.data.files import composed, has_image_ending, tidy
+from trainables.data.files import has_image_ending, tidy, to_nfc
 from trainables.data.spec import Columns, DataSpec, as_list
 from trainables.errors import InputError, suggestion
 
@@ -20,7 +20,7 @@ _USUAL = {
     "split": "split set subset partition",
     "group": " ".join([*map("".join, product(_GROUPS, _IDS)), "partid", "lesionid"]),
 }
-# Tried in order, where no column has a usual name.
+# Fallback names for the path and label columns, tried in order if none is in _USUAL.
 _ID_NAMES = "imageid imgid imgname imageindex fileid photoid isicid fname idcode id name"
 _LABEL_NAMES = "labelname classlabel labelid classid categoryid findinglabels dx"
 _PRESENT, _ABSENT = {"1", "1.0", "true"}, {"0", "0.0", "false"}
@@ -42,22 +42,27 @@ class NoPathError(InputError):
 
 @dataclass(frozen=True)
 class Roles:
+    """What each of a manifest's columns holds."""
+
     path: str
     labels: list[str]  # one column of labels, or one column of 1 and 0 for each class
     split: str | None
     group: str | None
     unused: list[str]
-    sure: bool  # false if the label is merely the only column left
+    sure: bool  # false if the label column was chosen only because no other was left
 
     def settings(self) -> dict[str, str | list[str]]:
-        """As `data.columns` would say it. Columns of 1 and 0 may differ from file to file."""
+        """The value of `data.columns` that selects these columns.
+
+        Per-class columns of 1 and 0 are left out, as they may differ from file to file.
+        """
         label = self.labels[0] if len(self.labels) == 1 else None
         named = {"path": self.path, "label": label, "split": self.split, "group": self.group}
         return {role: name for role, name in named.items() if name}
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", composed(name).casefold())
+    return re.sub(r"[\W_]", "", to_nfc(name).casefold())
 
 
 @functools.cache
@@ -80,7 +85,10 @@ def find_column(name: str, header: Sequence[str]) -> str | None:
 
 
 def path_column(cells: pd.DataFrame, spec: DataSpec, is_image: Callable[[str], bool]) -> str:
-    """By its name, or else by its values; `is_image` says whether some image is called so."""
+    """The column that identifies the images, found by its name or else by its values.
+
+    `is_image` says whether a cell's text is the name of an image in the data.
+    """
     header = list(cells.columns)
     if named := _named("path", header, spec):
         return named[0]
@@ -116,14 +124,15 @@ def find_roles(cells: pd.DataFrame, spec: DataSpec, path: str) -> Roles:
     for name in filter(None, [path, split, group, *labels]):
         if list(cells.columns).count(name) > 1:
             raise InputError(f"two columns are called '{name}'. Rename one.")
-    # A list's column `2 to 3` only repeats the words of the others.
+    # The reader of space-separated lists adds a column such as `2 to 3`, which joins the others. It
+    # and its parts count as used together.
     joined = [name for name in header if re.fullmatch(r"2 to \d+", name)]
     used = others if joined and labels == joined else labels + joined
     return Roles(path, labels, split, group, [name for name in others if name not in used], sure)
 
 
-def side_columns(header: Sequence[str], spec: DataSpec) -> dict[str, str]:
-    """The split and group columns of a file that need not have any, even if the study names one."""
+def sidecar_columns(header: Sequence[str], spec: DataSpec) -> dict[str, str]:
+    """The split and group columns by role. Either may be missing, even if the study names it."""
     found = {}
     for role in ("split", "group"):
         name = getattr(spec.columns, role)
@@ -132,13 +141,13 @@ def side_columns(header: Sequence[str], spec: DataSpec) -> dict[str, str]:
     return found
 
 
-def names_side_column(cell: str, spec: DataSpec) -> bool:
+def names_sidecar_column(cell: str, spec: DataSpec) -> bool:
     named = filter(None, (spec.columns.split, spec.columns.group))
     return plain(cell) in {*map(plain, named), *_USUAL["split"].split(), *_USUAL["group"].split()}
 
 
-def ticked(cells: pd.DataFrame) -> pd.DataFrame | None:
-    """As true and false, if the columns hold only 1 and 0, or only 1 and -1."""
+def as_booleans(cells: pd.DataFrame) -> pd.DataFrame | None:
+    """The cells as booleans if they hold only 1 and 0, or only 1 and -1; otherwise None."""
     values = set(cells.to_numpy().ravel().tolist())
     spelt = {value.lower() for value in values}
     if not (spelt <= _PRESENT | _ABSENT or spelt <= _PRESENT | {"-1", "-1.0"}):
@@ -149,12 +158,13 @@ def ticked(cells: pd.DataFrame) -> pd.DataFrame | None:
 def _label_columns(
     cells: pd.DataFrame, others: list[str], filters: set[str | None], spec: DataSpec
 ) -> tuple[list[str], bool]:
+    """The label columns, and whether they are certain rather than the only column left."""
     if usual := _usual("label", others, spec):
         return [_only("label", usual)], True
     if found := [name for word in _LABEL_NAMES.split() for name in others if plain(name) == word]:
         return found[:1], True
     others = [name for name in others if name not in filters] or others
-    if len(others) > 1 and ticked(cells[others]) is not None:
+    if len(others) > 1 and as_booleans(cells[others]) is not None:
         return others, True
     distinct = {name: cells[[name]].iloc[:, 0].unique().tolist() for name in others}
     # A column with another value in nearly every row is a measurement or a caption.
@@ -177,7 +187,8 @@ def _ask_for_label(choices: dict[str, list[str]]) -> str:
         f"  {name}: {len(values):,} value(s), such as {tidy(', '.join(values[:4])):.60}"
         for name, values in choices.items()
     ]
-    lines[_SHOWN_CHOICES:] = ["  …"] * (len(lines) > _SHOWN_CHOICES)
+    if len(lines) > _SHOWN_CHOICES:
+        lines[_SHOWN_CHOICES:] = ["  …"]
     advice = (
         "Choose with `sweep init --label COLUMN`, or data.columns.label. For a column of 1 and 0 "
         "per class, name each of them."
@@ -186,6 +197,7 @@ def _ask_for_label(choices: dict[str, list[str]]) -> str:
 
 
 def _named(role: str, header: list[str], spec: DataSpec) -> list[str]:
+    """The columns that `data.columns` names for this role."""
     found = []
     for name in filter(None, as_list(getattr(spec.columns, role))):
         if (column := find_column(name, header)) is not None:
@@ -198,6 +210,7 @@ def _named(role: str, header: list[str], spec: DataSpec) -> list[str]:
 
 
 def _usual(role: str, header: list[str], spec: DataSpec) -> list[str]:
+    """The columns with a usual name for this role, except those that `data.columns` assigns."""
     taken = {plain(name) for _, names in spec.columns for name in as_list(names)}
     found = [name for name in header if plain(name) in set(_USUAL[role].split()) - taken]
     return [name for name in found if plain(name) == role] or found

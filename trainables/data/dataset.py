@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 
 from trainables import cache
-from trainables.data.source import Listing, Part
+from trainables.data.source import GROUP_COLUMN_ADVICE, Listing, Part
 
 _COLUMNS = ("labels", "ids", "digests", "checksums", "parts", "groups")
 
 
 @dataclass(frozen=True)
 class Shape:
-    """What a model must take and give."""
+    """A model's input shape and number of classes."""
 
     channels: int
     classes: int
@@ -34,15 +34,16 @@ class Dataset:
     labels: np.ndarray  # as in Listing
     classes: tuple[str, ...]
     ids: np.ndarray  # (N,) str
-    digests: np.ndarray  # (N,) uint64, equal for equal pixels
-    checksums: np.ndarray  # (N,) uint64 of the originals, so equal at any size
+    digests: np.ndarray  # (N,) uint64 hashes of the decoded pixels
+    checksums: np.ndarray  # (N,) uint64 hashes of the original files, so independent of data.size
     parts: np.ndarray  # (N,) of Part; all TRAIN where the data has no split of its own
     groups: np.ndarray  # (N,) str
-    copies: np.ndarray  # (N,) int, the first row of each image's near-duplicates, or its own
+    copies: np.ndarray  # (N,) int: the first row among each image's near-duplicates and itself
     fingerprint: str  # of the content, wherever the files lie
     notes: tuple[str, ...]
     white: int  # the value that was white in a 16-bit image
-    thumbnails: np.ndarray | None = None  # uint8 (N, 32, 32), equal at any size; of own data only
+    # Grey uint8 (N, 32, 32), independent of data.size. None for a published data set.
+    thumbnails: np.ndarray | None = None
 
     @property
     def multilabel(self) -> bool:
@@ -51,6 +52,11 @@ class Dataset:
     @property
     def has_named_groups(self) -> bool:
         return bool((self.groups != "").any())
+
+    @property
+    def has_unused_columns(self) -> bool:
+        """Whether its label file gave no groups, but has other columns that might hold them."""
+        return any(note.endswith(GROUP_COLUMN_ADVICE) for note in self.notes)
 
     @property
     def shape(self) -> Shape:
@@ -63,7 +69,7 @@ def open_dataset(entry: str) -> Dataset:
 
 
 def pixels_entry(entry: str) -> str:
-    """The entry with a data set's pixels. Any other kind of entry is whole by itself."""
+    """The cache entry with a data set's pixels. Any other kind of entry is returned unchanged."""
     if not entry.startswith("datasets/"):
         return entry
     return json.loads((cache.path(entry) / "about.json").read_bytes())["pixels"]
@@ -104,7 +110,10 @@ def write_index(
     copies: np.ndarray | None = None,
     pixels: str | None = None,
 ) -> None:
-    """`pixels` names the entry with the images. Without `copies`, every image stands alone."""
+    """Write a data set's labels and metadata.
+
+    `pixels` is the cache entry with the images. Without `copies`, no image has a near-duplicate.
+    """
     count = len(digests)
     content = {
         "labels": listing.labels.astype(np.int8 if listing.labels.ndim == 2 else np.int64),

@@ -1,4 +1,4 @@
-"""Finding the images under a folder, among the litter that systems leave."""
+"""Finding the images under a folder, ignoring hidden and system files."""
 
 import codecs
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 from trainables.data.image_io import UNREADABLE, open_image
 from trainables.errors import InputError, listed
 
-_LITTER = {
+_SYSTEM_FILES = {
     "__macosx",
     "thumbs.db",
     "desktop.ini",
@@ -19,7 +19,7 @@ _LITTER = {
     "$recycle.bin",
     "icon\r",
 }
-_OURS = ("locks/*.run.lock", ".sweep-report")
+_OUTPUT_MARKERS = ("locks/*.run.lock", ".sweep-report")
 _IMAGES = {"jpg", "jpeg", "jpe", "jfif", "png", "gif", "bmp", "tif", "tiff", "webp", "avif", "jp2"}
 _IMAGES |= {"ppm", "pgm", "pbm", "pnm"}
 # Not decoded, but certainly meant as images, so they are errors rather than other files.
@@ -27,8 +27,11 @@ _IMAGES |= {"heic", "heif", "dcm", "dng", "cr2", "cr3", "nef", "arw", "jxl", "ps
 LABEL_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl", ".ndjson", ".parquet")
 
 
-def composed(text: str) -> str:
-    """macOS spells an accent apart from its letter; Linux allows names that are no text at all."""
+def to_nfc(text: str) -> str:
+    """A name in Unicode's NFC form, with any undecodable bytes escaped.
+
+    macOS stores an accent apart from its letter, and Linux allows names that are not valid UTF-8.
+    """
     if text.isascii():
         return text
     raw = text.encode(errors="surrogateescape")
@@ -36,13 +39,13 @@ def composed(text: str) -> str:
 
 
 def text_encoding(start: bytes) -> str:
-    """Of Unicode text that starts so: UTF-16 says so by its BOM."""
+    """UTF-16 if a file's first bytes are its byte order mark, and otherwise UTF-8."""
     return "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
 
 
 def tidy(text: str) -> str:
-    """Any run of blanks counts as one space, and characters of no width as nothing."""
-    return " ".join(re.sub("[\u200b\u200e\u200f\u2060\ufeff]", "", composed(text)).split())
+    """Collapse runs of whitespace, and remove zero-width characters."""
+    return " ".join(re.sub("[\u200b\u200e\u200f\u2060\ufeff]", "", to_nfc(text)).split())
 
 
 def has_image_ending(name: str) -> bool:
@@ -56,19 +59,19 @@ def without_ending(name: str) -> str:
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as found:
-        kept = [each for each in found if not _is_litter(each)]
-    return sorted(kept, key=lambda each: composed(each.name))
+        kept = [each for each in found if not _is_ignored(each)]
+    return sorted(kept, key=lambda each: to_nfc(each.name))
 
 
-def _is_litter(entry: os.DirEntry[str]) -> bool:
-    if entry.name.startswith(".") or entry.name.lower() in _LITTER:
+def _is_ignored(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_FILES:
         return True
     # A workspace or a report that was made inside the data folder.
-    return entry.is_dir() and any(any(Path(entry).glob(mark)) for mark in _OURS)
+    return entry.is_dir() and any(any(Path(entry).glob(mark)) for mark in _OUTPUT_MARKERS)
 
 
 def walk(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Every file below, in order. Links are followed, but not in circles."""
+    """Every file under `folder`, sorted. Follows symbolic links, except those that form a loop."""
     if (real := os.path.realpath(folder)) in above:
         return
     for entry in entries(folder):

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from trainables.data.files import LABEL_FILE_ENDINGS, composed, entries, is_image, walk
+from trainables.data.files import LABEL_FILE_ENDINGS, entries, is_image, to_nfc, walk
 from trainables.data.image_search import ANNOTATION_FOLDERS
 from trainables.data.labels import in_name
 from trainables.data.masks import MASK_WORDS, find_masks
@@ -21,7 +21,7 @@ from trainables.errors import InputError, examples, listed
 CONTAINER_WORDS = {"image", "images", "img", "imgs", "photos", "pictures", "jpeg", "jpg", "png"}
 CONTAINER_WORDS |= {"batch", "data", "dataset", "files", "fold", "part"}
 _DOCUMENTS = (*LABEL_FILE_ENDINGS, ".md", ".pdf", ".json", ".xml", ".xlsx", ".py", ".ipynb")
-_PREVIEWS = 3  # so many pictures may lie beside a wrapper folder, as for a README
+_PREVIEWS = 3  # loose images that a wrapper folder may have beside it, as for a README
 _USUAL_PATTERNS = (
     r"^(\D+?)[-_. ]*\(?\d+\)?\.\w+$",
     r"^([^-_. ]+)[-_. ]",
@@ -42,16 +42,15 @@ def class_folders(path: Path, spec: DataSpec) -> Table:
     images = _images(root, parts, spec, notes)
     if not any(image.folders for image in images):
         raise _no_class_folders(root, images)
-    inside = f" inside {composed(root.relative_to(path).as_posix())}" if root != path else ""
+    inside = f" inside {to_nfc(root.relative_to(path).as_posix())}" if root != path else ""
     described = f"a folder per class{inside}"
     settings: dict[str, Any] = {"layout": "class-folders"}
     if root not in parts:
-        described += f", under {examples([composed(each.name) for each in parts])}"
+        described += f", under {examples([to_nfc(each.name) for each in parts])}"
     if spec.subfolders == "pooled":
-        groups, notes = (
-            [""] * len(images),
-            notes + (_pooling_notes(images) if root in parts else []),
-        )
+        groups = [""] * len(images)
+        if root in parts:
+            notes += _pooling_notes(images)
     else:
         if root in parts and _take_inner_parts(images):
             described += ", each with its split inside"
@@ -86,7 +85,7 @@ def file_names(path: Path, spec: DataSpec) -> Table:
 
 def _rows(root: Path, images: list[_Image], **columns: Any) -> pd.DataFrame:
     files, start = [image.file for image in images], len(str(root / "x")) - 1
-    ids = [composed(file[start:]) for file in files]
+    ids = [to_nfc(file[start:]) for file in files]
     splits = [image.part.name for image in images]
     return make_rows(len(ids), id=ids, file=files, split=splits, place=ids, **columns)
 
@@ -104,25 +103,28 @@ def _loose_images(folder: Path) -> list[str]:
 
 
 def _unwrapped(root: Path, classes: tuple[str, ...]) -> tuple[Path, list[str]]:
-    """An archive often unpacks into one folder, which holds the real ones."""
+    """Descend through the wrapper folders that unpacking an archive leaves.
+
+    Returns the real root, and notes on any images that were passed on the way.
+    """
     folders = list(filter(_has_images, _subfolders(root)))
     beside = [each for each in folders if not MASK_WORDS.isdisjoint(words(each.name))]
     folders = [each for each in folders if each not in beside] if len(folders) > 1 else folders
     if len(folders) != 1 or folders[0].name.lower() in PART_NAMES:
         return root, []
-    if composed(folders[0].name) in classes:
+    if to_nfc(folders[0].name) in classes:
         return root, []
     (inner,), loose = folders, _loose_images(root)
     beside = [each for each in beside if each != inner]
     if beside and not CONTAINER_WORDS.issuperset(words(inner.name)):
-        return root, []  # `mask` and `bare` are classes
+        return root, []  # beside a folder such as `bare`, `mask` is a class
     if max(len(loose), len(_loose_images(inner))) > _PREVIEWS:
         return root, []
     if not any(map(_has_images, _subfolders(inner))):
         return root, []
     found, notes = _unwrapped(inner, classes)
-    if unused := [composed(each.name) for each in (*beside, *map(Path, loose))]:
-        notes.append(f"only {composed(inner.name)} is read, and not {examples(unused)} beside it")
+    if unused := [to_nfc(each.name) for each in (*beside, *map(Path, loose))]:
+        notes.append(f"only {to_nfc(inner.name)} is read, and not {examples(unused)} beside it")
     return found, notes
 
 
@@ -136,7 +138,7 @@ def _images(root: Path, parts: dict[Path, Part], spec: DataSpec, notes: list[str
             before, files = len(images), []
             for file in walk(entry.path) if entry.is_dir() else [entry.path]:
                 if is_image(file):
-                    images.append(_Image(file, part, composed(file[start:]).split("/")[:-1]))
+                    images.append(_Image(file, part, to_nfc(file[start:]).split("/")[:-1]))
                 elif entry.is_dir():
                     files.append(file)
             others += files
@@ -147,17 +149,17 @@ def _images(root: Path, parts: dict[Path, Part], spec: DataSpec, notes: list[str
         raise InputError(listed(_expected(root), empty if images else ["it holds no images"]))
     start = len(str(root / "x")) - 1
     if others:
-        names = [composed(file[start:]) for file in others]
+        names = [to_nfc(file[start:]) for file in others]
         notes.append(f"{len(others)} file(s) are not images: {examples(names)}")
     classes = {image.file[start:]: "".join(image.folders[:1]) for image in images}
     if masks := find_masks(root, classes, spec.masks):
-        names = sorted(map(composed, masks))
+        names = sorted(map(to_nfc, masks))
         notes.append(f"{len(masks):,} mask(s) are left out (see data.masks): {examples(names)}")
     return [image for image in images if image.file[start:] not in masks]
 
 
 def _holds_documents(name: str, files: list[str]) -> bool:
-    """Code and notes often come with the data. Any other folder without images is a lost class."""
+    """Whether a folder without images holds code or notes, rather than being an empty class."""
     documents = bool(files) and all(file.lower().endswith(_DOCUMENTS) for file in files)
     return documents or name.lower() in ANNOTATION_FOLDERS
 
@@ -167,7 +169,7 @@ def _expected(root: Path) -> str:
 
 
 def _no_class_folders(root: Path, images: list[_Image]) -> InputError:
-    names = [composed(Path(image.file).name) for image in images]
+    names = [to_nfc(Path(image.file).name) for image in images]
     problems = [f"{name}: not inside a class folder, so it has no label" for name in names]
     return InputError(f"{listed(_expected(root), problems)}\n{pattern_advice(names)}")
 
@@ -184,7 +186,7 @@ def pattern_advice(names: list[str]) -> str:
 
 
 def _take_inner_parts(images: list[_Image]) -> bool:
-    """`cat/train` and `cat/test` are a split."""
+    """If the split lies inside the classes, as in `cat/train`, set each image's part from it."""
     classed = [image for image in images if image.folders]
     parts = [PART_NAMES.get("".join(image.folders[1:2]).lower()) for image in classed]
     if None in parts or len(set(parts)) < 2:
@@ -195,7 +197,7 @@ def _take_inner_parts(images: list[_Image]) -> bool:
 
 
 def _groups(images: list[_Image]) -> list[str]:
-    """The first folder inside a class. One name is one group, in whichever classes it occurs."""
+    """Each image's group: the first folder inside its class. Equal names are one group."""
     by_class = defaultdict(list)
     for image in images:
         by_class[image.part, *image.folders[:1]].append(image)
@@ -225,7 +227,7 @@ def _groups_beside_names(images: list[_Image], pattern: str) -> list[str]:
 
 
 def _pooling_notes(images: list[_Image]) -> list[str]:
-    """The same folders inside every class folder may be the real classes, or a split."""
+    """Warn if all class folders hold the same subfolders: those may be the classes, or a split."""
     inner = defaultdict(set)
     for image in images:
         if image.folders:
@@ -237,7 +239,10 @@ def _pooling_notes(images: list[_Image]) -> list[str]:
 
 
 def _part_folders(root: Path, spec: DataSpec, notes: list[str]) -> dict[Path, Part]:
-    """`train` may also be a class, beside `bus` and `car`; then it holds no folders."""
+    """The train, val and test folders, or the root as TRAIN if the data has no split.
+
+    A folder `train` without subfolders may be a class, beside `bus` and `car`.
+    """
     folders = _subfolders(root)
     parts = {f: PART_NAMES[f.name.lower()] for f in folders if f.name.lower() in PART_NAMES}
     kinds = {part_named(folder.name) for folder in folders}
@@ -246,7 +251,7 @@ def _part_folders(root: Path, spec: DataSpec, notes: list[str]) -> dict[Path, Pa
     split = len(set(parts.values())) > 1
     if not (any(map(_subfolders, parts)) or (split and len(parts) == len(folders))):
         return {root: Part.TRAIN}
-    if strays := [composed(f.name) for f in folders if f not in parts and _has_images(f)]:
+    if strays := [to_nfc(f.name) for f in folders if f not in parts and _has_images(f)]:
         if spec.unlabelled == "stop":
             raise DroppableError(
                 f"{root} has {examples([f.name for f in parts])} with class folders inside, but "
@@ -258,11 +263,11 @@ def _part_folders(root: Path, spec: DataSpec, notes: list[str]) -> dict[Path, Pa
         notes.append(f"the images in {examples(strays)} are left out, {why}")
     inside = [_subfolders(folder) for folder in parts]
     classes = {each.name for found in inside if len(found) > 1 for each in found}
-    return {_undoubled(folder, classes): part for folder, part in parts.items()}
+    return {_without_inner_wrapper(folder, classes): part for folder, part in parts.items()}
 
 
-def _undoubled(folder: Path, classes: set[str]) -> Path:
-    """Unpacking `train.zip` into `train` gives `train/train`; Keras wants `test/images`."""
+def _without_inner_wrapper(folder: Path, classes: set[str]) -> Path:
+    """Descend into a redundant inner folder, as in `train/train` or Keras's `test/images`."""
     inner = entries(folder)
     if len(inner) == 1 and inner[0].is_dir() and inner[0].name not in classes:
         name = inner[0].name
@@ -272,7 +277,10 @@ def _undoubled(folder: Path, classes: set[str]) -> Path:
 
 
 def _parts_by_word(folders: list[Path]) -> dict[Path, Part]:
-    """`training_set` is a part beside `test_set`, but `train_station` alone is a class."""
+    """Split folders with longer names, such as `training_set` and `test_set`.
+
+    It takes two different parts, because `train_station` alone is a class.
+    """
     parts = {
         folder: PART_NAMES[word]
         for folder in folders

@@ -16,18 +16,20 @@ from trainables.data.spec import DataSpec
 from trainables.data.table import Table
 
 _STORAGE_WORDS = CONTAINER_WORDS | {"chunk", "shard"}
-_FEW = 4  # so few folders, outside any class folder, are storage rather than patients
-_MOSTLY = 0.9  # a manifest may correct the labels of some images in a class folder
+# Outside class folders, up to this many folders are taken for storage rather than for groups.
+_FEW = 4
+# Share of images that must lie in their label's folder. A manifest may relabel the others.
+_MOSTLY = 0.9
 
 
 def with_folder_roles(table: Table, spec: DataSpec, has_split: bool, has_groups: bool) -> Table:
-    """Takes from the images' folders whichever of the split and the groups no column gives."""
+    """Take the split and the groups from the images' folders, where no column gives them."""
     rows, description, settings = table.rows.copy(), table.layout.description, table.layout.settings
     paths, labels = rows["id"].tolist(), rows["label"].tolist()
     if spec.label_pattern is not None and not any(labels):
         labels = [in_name(spec.label_pattern, path) for path in paths]
     pooled = spec.subfolders == "pooled"
-    # Given alone and pooled, a manifest says everything, and the folders mean nothing.
+    # If `data.path` is the manifest itself and subfolders are pooled, ignore folders entirely.
     has_split |= spec.columns.split == "" or (pooled and Path(spec.path or "").is_file())
     if not has_split and (parts := _parts(paths, labels)):
         rows["split"] = pd.Series([part.name for part in parts], rows.index, dtype=object)
@@ -41,7 +43,7 @@ def with_folder_roles(table: Table, spec: DataSpec, has_split: bool, has_groups:
 
 
 def _parts(paths: Sequence[str], labels: Sequence[Cell]) -> list[Part] | None:
-    """If most images lie in folders such as `train` and `test`. The others train."""
+    """Each image's part, if most lie in folders such as `train` and `test`. The rest are TRAIN."""
     named = [part_named(_folder(path)) for path in paths]
     kinds = set(named) - {None}
     if len(kinds) < 2 or 2 * named.count(None) >= len(named):
@@ -53,9 +55,10 @@ def _parts(paths: Sequence[str], labels: Sequence[Cell]) -> list[Part] | None:
 
 
 def _groups(paths: Sequence[str], labels: Sequence[Cell], sample: bool) -> list[str]:
-    """Each image's outermost folder that stands for nothing else, or "".
+    """Each image's group: its outermost folder that is no split, class or storage folder, or "".
 
-    A `sample` of some larger data, as is given to `evaluate`, may hold any number of groups.
+    Outside class folders it takes more than _FEW folders to count as groups, unless the data is a
+    `sample` of a larger set, as is given to `evaluate`.
     """
     counts = Counter(zip(map(_folder, paths), labels, strict=True))
     rests = {folder: list(filter(_may_be_group, folder.split("/"))) for folder, _ in counts}
@@ -67,7 +70,8 @@ def _groups(paths: Sequence[str], labels: Sequence[Cell], sample: bool) -> list[
             if folder in tops:
                 by_label[label][tops[folder]] += count
         if not named and _follow_labels(by_label):
-            # Unless they bear the labels' names, the class folders may lie deeper: `a/abbey`.
+            # This level follows the labels. If it is not named after them, the class folders may
+            # lie deeper, as in `a/abbey`.
             named = _are_named_after_labels(by_label)
             any_number |= named or len(names) >= len(by_label) > 1  # inside class folders
         elif not _are_hash_shards(names) and (any_number or len(names) > _FEW):
@@ -100,6 +104,6 @@ def _are_named_after_labels(by_label: dict[Cell, Counter[str]]) -> bool:
 
 
 def _are_hash_shards(names: Collection[str]) -> bool:
-    """`00` to `ff`. Numbers alone may be patients, and so may `a1` and `b2`."""
+    """Whether folders are named `00` to `ff`. Only numbers, or `a1` and `b2`, may be patients."""
     hexadecimal = all(re.fullmatch("[0-9a-f]{1,2}", name) for name in names)
     return hexadecimal and len({name[0].isdigit() for name in names}) == 2

@@ -18,7 +18,10 @@ def group_split(
     random: np.random.Generator,
     pinned: np.ndarray | None = None,
 ) -> np.ndarray:
-    """For each image, an index into `shares`. A group follows its members that are not FREE."""
+    """Each image's subset, as an index into `shares`.
+
+    `pinned` fixes an image's subset, and with it its group's, wherever it is not FREE.
+    """
     _, strata = np.unique(strata, return_inverse=True)
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     subset_of_group = np.full(len(sizes), FREE)
@@ -33,24 +36,27 @@ def group_split(
     # Large groups go first, so that small ones can even out what they unbalance.
     members, ends = np.argsort(groups, kind="stable"), np.cumsum(sizes)
     several = np.flatnonzero((sizes > 1) & (subset_of_group == FREE))
-    room = 2 * target.sum(1)  # a larger group would put a subset further off than none
+    # A group of over twice a subset's target size would miss the target by more than leaving it
+    # empty.
+    room = 2 * target.sum(1)
     for group in several[np.argsort(-sizes[several] * random.uniform(0.5, 1.5, len(several)))]:
         rows = members[ends[group] - sizes[group] : ends[group]]
-        wanting = (need[:, strata[rows]] / target[:, strata[rows]]).sum(1)
-        subset = np.where(room >= min(len(rows), room.max()), wanting, -np.inf).argmax()
+        deficit = (need[:, strata[rows]] / target[:, strata[rows]]).sum(1)
+        subset = np.where(room >= min(len(rows), room.max()), deficit, -np.inf).argmax()
         subsets[rows] = subset
         np.subtract.at(need[subset], strata[rows], 1)
 
-    owed = np.zeros(len(shares))  # rounding carried from class to class keeps the totals exact
+    # Rounding errors are carried from class to class, which keeps the totals exact.
+    rounding_error = np.zeros(len(shares))
     for stratum in np.unique(strata[subsets == FREE]):
         rows = random.permutation(np.flatnonzero((subsets == FREE) & (strata == stratum)))
         wanted = need[:, stratum].clip(0)
         wanted *= len(rows) / wanted.sum()
         counts = np.floor(wanted + 1e-9).astype(int)
-        owed += wanted - counts
-        rounded_up = np.argsort(-owed, kind="stable")[: len(rows) - counts.sum()]
+        rounding_error += wanted - counts
+        rounded_up = np.argsort(-rounding_error, kind="stable")[: len(rows) - counts.sum()]
         counts[rounded_up] += 1
-        owed[rounded_up] -= 1
+        rounding_error[rounded_up] -= 1
         subsets[rows] = np.repeat(np.arange(len(shares)), counts)
     return subsets
 
@@ -58,9 +64,9 @@ def group_split(
 def fill_gaps(
     strata: np.ndarray, groups: np.ndarray, subsets: np.ndarray, count: int, pinned: np.ndarray
 ) -> np.ndarray:
-    """Give each of `count` subsets a group of every class that another subset can spare one of.
+    """Move groups so that each of `count` subsets has every class, where another can spare one.
 
-    Shares alone can leave a subset without a rare class, whose mistakes would then go uncounted.
+    Splitting by shares can leave a subset without a rare class, whose errors would go uncounted.
     """
     subsets, strata = subsets.copy(), np.unique(strata, return_inverse=True)[1]
     present = np.zeros((count, strata.max(initial=0) + 1), int)

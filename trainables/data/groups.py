@@ -1,4 +1,4 @@
-"""Which images belong together, and how to speak of them without naming their groups."""
+"""Which images a split must keep together, and hiding group names from MLflow."""
 
 import functools
 import re
@@ -12,9 +12,10 @@ NO_GROUP = 0  # in place of a name's digest
 
 
 def groups_of(dataset: Dataset) -> np.ndarray:
-    """For images joined by a named group or as copies, the row of the first of them.
+    """Each image's group number. Duplicates and images that share a group name are one group.
 
-    Rows, unlike digests, are the same at any image size, and so then are the splits.
+    The number is the group's first row. Unlike a pixel hash it does not depend on the image size,
+    and so neither do the splits.
     """
     _, firsts, members = np.unique(dataset.digests, return_index=True, return_inverse=True)
     if not has_relatives(dataset):
@@ -37,7 +38,7 @@ def has_relatives(dataset: Dataset) -> bool:
 
 
 def name_digests(dataset: Dataset) -> np.ndarray:
-    """(N,) uint64, which recognise each image's named group in other data."""
+    """(N,) uint64 hashes of the images' group names, to recognise those groups in other data."""
     names, members = np.unique(dataset.groups, return_inverse=True)
     # A table with an empty cell is often saved with 7.0 in place of 7.
     plain = [re.sub(r"^(\d+)\.0+$", r"\1", name).casefold() for name in names.tolist()]
@@ -46,24 +47,25 @@ def name_digests(dataset: Dataset) -> np.ndarray:
 
 
 def public_ids(dataset: Dataset) -> list[str]:
-    """For MLflow: where an image's path holds the name of its group, a number stands in for it."""
+    """Image ids for MLflow, with any group name in the path replaced by a number."""
     _, firsts, members = np.unique(dataset.groups, return_index=True, return_inverse=True)
     images = zip(dataset.ids.tolist(), dataset.groups.tolist(), firsts[members], strict=True)
     return [
-        _pattern_of(group).sub(f"group-{first}", id) if group else id for id, group, first in images
+        _name_pattern(group).sub(f"group-{first}", id) if group else id
+        for id, group, first in images
     ]
 
 
 @functools.lru_cache(maxsize=1024)
-def _pattern_of(name: str) -> re.Pattern[str]:
-    """A short name counts only where it is not part of a longer word or number."""
+def _name_pattern(name: str) -> re.Pattern[str]:
+    """Matches a group's name in a path; a short name only outside longer words and numbers."""
     before, after = (r"\d" if end.isdigit() else r"[^\W\d_]" for end in (name[0], name[-1]))
     bounded = rf"(?<!{before}){re.escape(name)}(?!{after})"
     return re.compile(bounded if len(name) < 4 else re.escape(name), re.IGNORECASE)
 
 
 def public_notes(dataset: Dataset, notes: Sequence[str]) -> list[str]:
-    """For MLflow: without the files that they give as examples, if those might name a group."""
+    """Notes for MLflow, without their example files if those might reveal a group's name."""
     if not dataset.has_named_groups:
         return list(notes)
     return [re.split(": |, such as ", note)[0] for note in notes]

@@ -1,4 +1,4 @@
-"""Which value is white in 16-bit images, where a sensor's defects must not set the scale."""
+"""Choosing the white level of 16-bit images, without being misled by a sensor's hot pixels."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,20 +9,20 @@ import numpy as np
 WHITE = 65535  # in a 16-bit image that uses all its bits
 
 _GAP = 3  # an outlier is more than this many times as bright as all the rest
-_RARE = 0.05  # of the images
+_RARE = 0.05  # share of the images in which outliers still count as rare
 
 
 class Peak(NamedTuple):
-    """An image's bright end. Its outliers are a few lone pixels or lines, far above the rest."""
+    """An image's brightest values. Outliers are a few lone pixels or lines far above the rest."""
 
     brightest: int
     ordinary: int  # the brightest pixel that is no outlier
-    saturated: bool = False  # whether all outliers are
+    saturated: bool = False  # whether all outliers are at the maximum of the bit depth
     place: int = -1  # of the first outlier, counting pixels row by row
 
 
 def white_for(brightest: float) -> int:
-    """Cameras and scanners often keep 8, 10, 12 or 14 bits in 16."""
+    """The maximum of the least bit depth that fits: 16-bit files often hold 8 to 14 bits."""
     return next((2**bits - 1 for bits in (8, 10, 12, 14) if brightest < 2**bits), WHITE)
 
 
@@ -59,13 +59,13 @@ def _below_gap(values: np.ndarray, brightest: int) -> int:
 
 
 def _has_spot(bright: np.ndarray) -> bool:
-    """Light spreads through a lens: a star or a spot also lights the pixels on all four sides."""
+    """Whether a bright pixel has four bright neighbours, as a real spot does, unlike a defect."""
     surrounded = bright[:-2, 1:-1] & bright[2:, 1:-1] & bright[1:-1, :-2] & bright[1:-1, 2:]
     return bool((bright[1:-1, 1:-1] & surrounded).any())
 
 
 def _are_defects(with_outliers: list[Peak], images: int) -> bool:
-    """Defects saturate, stay in place or are rare. Real points of light do none of that."""
+    """Whether the outliers are sensor defects, which saturate, stay in one place or are rare."""
     places = Counter(peak.place for peak in with_outliers if not peak.saturated)
     moving = sum(count for count in places.values() if count < max(2, places.total() / 10))
     return moving <= max(1, _RARE * images)

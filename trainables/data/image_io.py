@@ -22,7 +22,7 @@ _THUMBNAIL_DRAFT = 128  # the side that a JPEG keeps at least, when decoded for 
 _CHUNK_BYTES = 2**23
 _THREADED_FILES = 3000  # below this, starting processes costs more than the interpreter lock does
 
-# Named, so that no file makes Pillow start a program, as PostScript would.
+# An explicit list, because Pillow starts another program for some formats, such as PostScript.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N")
 GREY_MODES = ("1", "L", "LA", "F", *DEEP_MODES)
@@ -59,7 +59,7 @@ def decode(file: Path | IO[bytes], size: Size, channels: int, white: int = WHITE
 def decode_with_thumbnail(
     file: IO[bytes], size: Size, channels: int, white: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Also a thumbnail, which is the same whatever the size, channels and white."""
+    """`decode`'s result, and a grey thumbnail that is independent of size, channels and white."""
     with open_image(file) as image:
         same = _reduction(image, 2 * max(size)) == _reduction(image, _THUMBNAIL_DRAFT)
         pixels = _pixels(_upright(image, 2 * max(size)), size, channels, white)
@@ -70,14 +70,14 @@ def decode_with_thumbnail(
 
 
 def _reduction(image: Image.Image, side: int) -> int:
-    """By how many halvings `draft` reduces an image."""
+    """How many times Pillow's `draft` halves an image when asked for at least `side` pixels."""
     is_jpeg = image.format in ("JPEG", "MPO")
     return sum(is_jpeg and min(image.size) >= side * factor for factor in (2, 4, 8))
 
 
 def _upright(image: Image.Image, side: int) -> Image.Image:
     image.draft(None, (side, side))  # a large JPEG is decoded at a fraction of its size
-    # Pillow would write the tags back after turning, and fails on any that a camera mistyped.
+    # After rotating, Pillow would rewrite the EXIF tags, and fail on any of the wrong type.
     image.getexif()
     image.info.pop("exif", None)
     ImageOps.exif_transpose(image, in_place=True)
@@ -110,6 +110,7 @@ def array_thumbnail(values: np.ndarray) -> np.ndarray:
 
 
 def conform(image: Image.Image, size: Size, channels: int) -> np.ndarray:
+    """Convert and resize an image to uint8 (height, width, channels), over a white background."""
     image = _opaque(image).convert("L" if channels == 1 else "RGB")
     return np.asarray(image.resize(size[::-1], Image.Resampling.BICUBIC)).reshape(*size, channels)
 
@@ -121,7 +122,7 @@ def _opaque(image: Image.Image) -> Image.Image:
 
 
 def conform_array(pixels: np.ndarray, size: Size, channels: int) -> np.ndarray:
-    """The same for uint8 (height, width, 1, 3 or 4) pixels."""
+    """`conform` for uint8 (height, width, 1, 3 or 4) pixels."""
     if pixels.shape == (*size, channels):
         return pixels
     return conform(_as_image(pixels), size, channels)
@@ -132,7 +133,7 @@ def _as_image(pixels: np.ndarray) -> Image.Image:
 
 
 def deep_to_bytes(values: np.ndarray, white: int) -> np.ndarray:
-    """`white` comes from a model's training images, so a later image may be brighter."""
+    """Scale 16-bit values to uint8. Clips at `white`, which new images may exceed."""
     check_range(values, WHITE)
     return to_bytes(np.minimum(values, white), white)
 
@@ -156,12 +157,12 @@ class Header:
 
 class Batch(NamedTuple):
     pixels: np.ndarray
-    checksums: list[int]  # of the originals, so the same at any size
+    checksums: list[int]  # hashes of the original files, so independent of the decoded size
     thumbnails: np.ndarray  # uint8 (N, THUMBNAIL, THUMBNAIL); N is 0 unless they were asked for
 
 
 def read_headers(files: Sequence[Path]) -> list[Header]:
-    """Refuses oversized images at once. Damaged ones are left out, for decoding to list in full."""
+    """Raises for oversized images. Skips damaged ones, which `decode_files` reports together."""
     found = [each for chunk in _by_chunk(_headers, files, 1000) for each in chunk]
     if oversized := [each for each in found if isinstance(each, str)]:
         raise InputError(listed(f"{len(oversized)} image(s) are too large", oversized))

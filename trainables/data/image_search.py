@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from trainables.data.files import composed, has_image_ending, walk, without_ending
+from trainables.data.files import has_image_ending, to_nfc, walk, without_ending
 from trainables.data.masks import MASK_WORDS
 from trainables.data.source import Part, part_named, words
 from trainables.errors import InputError, examples
@@ -21,12 +21,14 @@ _SAMPLE = 200
 
 
 class Hit(NamedTuple):
+    """A file that matches a name in a manifest."""
+
     folder: str  # what the manifest leaves off the front: "" or "train_images/"
     path: str  # relative to the data's folder
 
 
 class Mention(NamedTuple):
-    """A row of a manifest, with what may tell two files of one name apart."""
+    """A manifest row's image name, with the part and label that can tell equal names apart."""
 
     name: str
     part: Part
@@ -34,7 +36,7 @@ class Mention(NamedTuple):
 
 
 class ImageSearch:
-    """Over the images in the data's folder, or in those that `data.images` names."""
+    """Looks up images in the data's folder, or in the folders that `data.images` names."""
 
     def __init__(self, root: Path, folders: Sequence[str]) -> None:
         self.root = root
@@ -57,56 +59,62 @@ class ImageSearch:
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
-        """Under their names, with and without the ending."""
+        """Image paths by file name, both with and without the extension."""
         index = defaultdict(list)
         for file in filter(has_image_ending, self.files):
-            name = composed(file.rpartition("/")[2])
+            name = to_nfc(file.rpartition("/")[2])
             index[name].append(file)
             index[without_ending(name)].append(file)
         return index
 
     def knows(self, name: str) -> bool:
         """Whether some image has this name, in whichever folder and with whichever ending."""
-        return composed(without_ending(name.rpartition("/")[2])) in self._by_name
+        return to_nfc(without_ending(name.rpartition("/")[2])) in self._by_name
 
     def knows_any(self, names: Sequence[str], home: str) -> bool:
-        return self._lie_at_home(names, home) or any(map(self.knows, names))
+        return self._exist_as_written(names, home) or any(map(self.knows, names))
 
     def locate(self, mentions: Sequence[Mention], home: str) -> list[str]:
-        """Each one's path within the data; `home` is the manifest's folder, such as `train/`.
+        """Each image's path within the data. `home` is the manifest's folder, such as `train/`.
 
-        One that is not found gets the path where it was expected.
+        An image that is not found gets the path where it was expected.
         """
         names = [mention.name for mention in mentions]
-        if not self.folders and self._lie_at_home(names, home):
+        if not self.folders and self._exist_as_written(names, home):
             self.found_in.add("")
             return [self._as_written(name, home) for name in names]
         hits: list[list[Hit]] = [[] for _ in names]
-        for shortened in _readings(names):
+        for shortened in _looser_names(names):
             hits = [self._hits(name) for name in shortened]
             if any(hits):
                 break
-        hits = _narrowed(hits, mentions, home)
-        if torn := next((each for each in hits if len(each) > 1), None):
+        hits = _break_ties(hits, mentions, home)
+        if ambiguous := next((each for each in hits if len(each) > 1), None):
+            shown = examples([to_nfc(hit.path) for hit in ambiguous])
             raise InputError(
-                f"a row could mean any of {examples([composed(hit.path) for hit in torn])}. Name "
-                "the folder with the images to classify as data.images, or write whole paths."
+                f"a row could mean any of {shown}. Name the folder with the images to classify as "
+                "data.images, or write whole paths."
             )
         folders = [each[0].folder for each in hits if each]
         self.found_in.update(folders)
-        usual = folders[0] if folders else f"{self.folders[0]}/" if self.folders else home
-        return [
-            each[0].path if each else name and posixpath.join(usual, name)
-            for each, name in zip(hits, names, strict=True)
-        ]
+        default = f"{self.folders[0]}/" if self.folders else home
+        expected_in = folders[0] if folders else default
+        paths = []
+        for found, name in zip(hits, names, strict=True):
+            if found:
+                paths.append(found[0].path)
+            else:
+                paths.append(posixpath.join(expected_in, name) if name else "")
+        return paths
 
-    def _lie_at_home(self, names: Sequence[str], home: str) -> bool:
+    def _exist_as_written(self, names: Sequence[str], home: str) -> bool:
+        """Whether at least half of the sampled names exist relative to the manifest's folder."""
         sample = [name for name in names[:: len(names) // _SAMPLE + 1] if name]
         there = sum((self.root / self._as_written(name, home)).is_file() for name in sample)
         return 2 * there >= len(sample) > 0
 
     def _as_written(self, name: str, home: str) -> str:
-        """In the spelling of its accents that the disk has."""
+        """A name's path from the manifest's folder, in the Unicode form that is on disk."""
         path = name if not name or name.startswith("/") else home + name
         if path.isascii():
             return path
@@ -114,9 +122,9 @@ class ImageSearch:
         return next((each for each in spellings if os.path.lexists(self.root / each)), path)
 
     def _hits(self, name: str) -> list[Hit]:
-        name, hits = composed(name), []
+        name, hits = to_nfc(name), []
         for file in self._by_name.get(name.rpartition("/")[2], ()):
-            whole = composed(file)
+            whole = to_nfc(file)
             for path in (whole, without_ending(whole)):
                 if f"/{path}".endswith(f"/{name}"):
                     hits.append(Hit(path[: -len(name)], file))
@@ -124,11 +132,11 @@ class ImageSearch:
         return hits
 
 
-def _readings(names: Sequence[str]) -> Iterator[Sequence[str]]:
-    """As written; without ever more leading folders; then with whatever ending the files have."""
+def _looser_names(names: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Ever looser forms of the names: minus more leading folders, then minus extensions too."""
     distinct = len(set(names))
     for current in (names, [without_ending(name) for name in names]):
-        # Once two names have become one, nothing tells their files apart.
+        # Stop when two names become equal, since nothing could tell their files apart.
         while len(set(current)) == distinct:
             yield current
             if not any("/" in name for name in current):
@@ -136,10 +144,11 @@ def _readings(names: Sequence[str]) -> Iterator[Sequence[str]]:
             current = [name.split("/", 1)[-1] for name in current]
 
 
-def _narrowed(hits: list[list[Hit]], mentions: Sequence[Mention], home: str) -> list[list[Hit]]:
-    """Applies each rule that settles a tie to all rows alike.
+def _break_ties(hits: list[list[Hit]], mentions: Sequence[Mention], home: str) -> list[list[Hit]]:
+    """Choose between files that match the same row, by rules that apply to all rows or to none.
 
-    Otherwise a row whose own file is missing would get its namesake from another folder.
+    Decided row by row, a row whose file is missing would get a file of the same name from another
+    folder.
     """
     repeats = len({mention.name for mention in mentions}) < len(mentions)
     rules: list[Callable[[Mention, str], bool]] = [
@@ -150,13 +159,13 @@ def _narrowed(hits: list[list[Hit]], mentions: Sequence[Mention], home: str) -> 
         lambda row, folder: part_named(folder) == row.part,
     ]
     for rule in rules:
-        if not (torn := [at for at, each in enumerate(hits) if len(each) > 1]):
+        if not (ambiguous := [at for at, each in enumerate(hits) if len(each) > 1]):
             break
         kept = [
             [hit for hit in each if rule(row, hit.folder)]
             for row, each in zip(mentions, hits, strict=True)
         ]
-        helped = sum(0 < len(kept[at]) < len(hits[at]) for at in torn)
-        if helped > sum(not kept[at] for at in torn):
+        helped = sum(0 < len(kept[at]) < len(hits[at]) for at in ambiguous)
+        if helped > sum(not kept[at] for at in ambiguous):
             hits = kept
     return hits

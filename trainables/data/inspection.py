@@ -30,7 +30,7 @@ class Findings:
 
     @property
     def side(self) -> int:
-        """Of a square with a typical image's area."""
+        """The side length of a square with a typical image's area."""
         return math.isqrt(math.prod(natural_size(list(self.sizes.elements()), MAX_SIZE)))
 
     @property
@@ -75,7 +75,7 @@ class Findings:
 
 
 def inspect(listing: Listing, layout: str) -> Findings:
-    """`units` knows nothing of copies until the images are decoded."""
+    """Summarise a listing. `units` counts duplicates separately, as only decoding finds them."""
     labels, images = listing.labels, listing.images
     if isinstance(images, np.ndarray):
         sizes = Counter({(images.shape[1], images.shape[2]): len(images)})

@@ -41,7 +41,7 @@ def read_cells(file: Path, spec: DataSpec, head: bool = False) -> pd.DataFrame:
             return _delimited(lines, *found, head)
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(f"this is not a well-formed CSV file: {error}") from None
-    return _space_parted(lines)
+    return _space_separated(lines)
 
 
 def first_words(file: Path, spec: DataSpec) -> set[str]:
@@ -84,7 +84,7 @@ def _not_text(encoding: str | None) -> InputError:
 
 
 def _first_rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    """With the number of lines above each."""
+    """The first rows' cells, each with the number of lines above it."""
     reader = csv.reader(lines[:_HEAD_LINES], delimiter=delimiter, skipinitialspace=True)
     rows, above = [], 0
     for cells in reader:
@@ -94,6 +94,7 @@ def _first_rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]
 
 
 def _named_header(lines: list[str], spec: DataSpec) -> _Start | None:
+    """Where the table starts, if an early row names both a path column and a label column."""
     for delimiter in _DELIMITERS:
         rows = _first_rows(lines, delimiter)
         for at, (above, cells) in enumerate(rows[:_HEADER_ROWS]):
@@ -105,7 +106,7 @@ def _named_header(lines: list[str], spec: DataSpec) -> _Start | None:
 
 
 def _first_full_row(lines: list[str]) -> _Start | None:
-    """The delimiter that parts most rows alike, and the first such row: a header, or data."""
+    """Where the table starts, by the delimiter that gives the most rows of equal width."""
     best, found = 0, None
     filled = [line for line in lines[:_HEAD_LINES] if line.strip() and not line.startswith("#")]
     for delimiter in _DELIMITERS:
@@ -113,7 +114,7 @@ def _first_full_row(lines: list[str]) -> _Start | None:
         rows = [row for row in rows if not row[1][0].startswith("# ")]
         for width, count in Counter(len(cells) for _, cells in rows).most_common(1):
             alike = [(above, cells) for above, cells in rows if len(cells) == width]
-            # `a.jpg cat,dog` is parted by its space.
+            # In `a.jpg cat,dog` the delimiter is the space, not the comma.
             spaced = any(map(has_image_ending, alike[-1][1][0].split()[:-1]))
             if count > best and count * 2 >= len(filled) and not spaced:
                 above, cells = alike[0]
@@ -124,7 +125,7 @@ def _first_full_row(lines: list[str]) -> _Start | None:
 
 
 def _is_header(cells: list[str], below: list[list[str]]) -> bool:
-    """Unless it names an image, or holds a value that recurs in its column."""
+    """Whether a row names no image, and has a usual column name or looks unlike the data."""
     if any(map(has_image_ending, cells)):
         return False
     if any(plain(cell) in usual_names() for cell in cells):
@@ -151,18 +152,22 @@ def _delimited(
         nrows=_HEADER_ROWS if head else None,
     )
     cells.index = starts or range(above + 1, above + 1 + len(cells))
-    cells = _of_text({name: map(str.strip, cells[name].tolist()) for name in cells}, cells.index)
+    cells = _text_frame({name: map(str.strip, cells[name].tolist()) for name in cells}, cells.index)
     if len(long := cells.index[(cells.iloc[:, width:] != "").any(axis=1)]):
         raise InputError(
             f"line {long[0]} has more cells than the {'header' if header else 'first lines'}. "
             "Quote cells with a separator."
         )
     cells = cells.iloc[:, :width].set_axis(header or _numbered(width), axis=1)
-    return cells[(cells != header).any(axis=1)] if header else cells  # joined files repeat it
+    # Concatenated files repeat the header.
+    return cells[(cells != header).any(axis=1)] if header else cells
 
 
 def _row_starts(lines: list[str], delimiter: str, above: int) -> list[int]:
-    """Each row's line. One over several is read strictly: a stray quote swallows the next rows."""
+    """The line on which each row starts.
+
+    A row that spans lines is parsed strictly, because a stray quote would swallow the next rows.
+    """
     if not any('"' in line for line in lines):
         return list(range(above + 1, above + 1 + len(lines)))
     reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
@@ -179,8 +184,8 @@ def _row_starts(lines: list[str], delimiter: str, above: int) -> list[int]:
     return starts[:-1]
 
 
-def _space_parted(lines: list[str]) -> pd.DataFrame:
-    """`cat/1.jpg 0`. A file's name may hold spaces, and so may what follows it."""
+def _space_separated(lines: list[str]) -> pd.DataFrame:
+    """Read a list with lines such as `cat/1.jpg 0`. File names and labels may hold spaces too."""
     numbered = ((number, line.strip()) for number, line in enumerate(lines, 1))
     rows = {number: _list_row(line) for number, line in numbered if line and line[0] != "#"}
     header: list[str] = []
@@ -196,7 +201,8 @@ def _space_parted(lines: list[str]) -> pd.DataFrame:
     width = len(table[0]) if table else max(len(header), 1)
     names = header if len(header) == width else _numbered(width)
     cells = pd.DataFrame(table, list(rows), names, dtype=object)
-    if width > 2 and not numeric and names != header:  # `0.5 mono` or `red apple`: the user knows
+    # The words may be separate columns (`0.5 mono`) or one label (`red apple`), so offer both.
+    if width > 2 and not numeric and names != header:
         cells[f"2 to {width}"] = pd.Series(map(" ".join, rests), cells.index, dtype=object)
     return cells
 
@@ -221,10 +227,10 @@ def _json_lines(lines: list[str]) -> pd.DataFrame:
             raise InputError(f"line {number} is not a JSON object") from None
     names = dict.fromkeys(name for record in records.values() for name in record)
     columns = {name: [as_cell(each.get(name)) for each in records.values()] for name in names}
-    return _of_text(columns, list(records))
+    return _text_frame(columns, list(records))
 
 
-def _of_text(columns: dict[str, Any], index: Any) -> pd.DataFrame:
+def _text_frame(columns: dict[str, Any], index: Any) -> pd.DataFrame:
     return pd.DataFrame({name: list(each) for name, each in columns.items()}, index, dtype=object)
 
 

@@ -12,7 +12,7 @@ from trainables.data.files import tidy
 from trainables.errors import InputError
 
 Labels = tuple[str, ...]
-Cell = str | Labels  # text to be parted, or labels that are apart already
+Cell = str | Labels  # a cell's raw text, or labels that are already separated
 
 _NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
@@ -30,7 +30,7 @@ _WITHHELD = re.compile(
 @dataclass(frozen=True)
 class Parsed:
     labels: dict[Cell, Labels]
-    parted: bool  # whether some cell lists several labels beyond doubt
+    has_several: bool  # whether some cell certainly lists several labels
     notes: list[str]
     doubtful: list[str]  # taken for missing values, though they might be classes
 
@@ -46,29 +46,32 @@ def parse(cells: Collection[Cell], separator: str | None) -> Parsed:
     labels: dict[Cell, Labels] = {cell: cell for cell in cells if isinstance(cell, tuple)}
     labels |= {cell: tuple(sorted({plain[p] for p in pieces[cell] - missing})) for cell in texts}
     respelt = sorted(name for name in plain if plain[name] != name)
-    notes = [f"labels such as {name} and {plain[name]} are one class" for name in respelt[:1]]
+    notes = []
+    if respelt:
+        notes.append(f"labels such as {respelt[0]} and {plain[respelt[0]]} are one class")
     several = [cell for cell in texts if len(labels[cell]) > 1]
-    parted = any(not guessed or re.search("[;|]", cell) for cell in several)
-    return Parsed(labels, parted, notes, sorted(missing - _missing_values(names, as_written=True)))
+    has_several = any(not guessed or re.search("[;|]", cell) for cell in several)
+    doubtful = sorted(missing - _missing_values(names, as_written=True))
+    return Parsed(labels, has_several, notes, doubtful)
 
 
 def _splitter(cells: set[str], separator: str | None) -> tuple[Callable[[str], list[str]], bool]:
-    """Also whether the separator is one that may be part of a name."""
+    """The function that splits a cell, and whether its separator is a guess (comma or space)."""
     if separator in (",", " ") and all(_LIST.fullmatch(cell) for cell in cells - {""}):
         return _list_items, False
     if separator is not None:
         return (lambda cell: cell.split(separator) if separator else [cell]), False
     if _are_lists(cells):
         return _list_items, False
-    if _commas_part(cells):
+    if _commas_separate(cells):
         return re.compile("[;|,]").split, True
-    if not any(";" in cell or "|" in cell for cell in cells) and _spaces_part(cells):
+    if not any(";" in cell or "|" in cell for cell in cells) and _spaces_separate(cells):
         return str.split, True
     return re.compile("[;|]").split, False
 
 
 def _are_lists(cells: set[str]) -> bool:
-    """`['cat', 'dog']` or `[3, 7]`, as Python writes them. `[other]` and `[0-10]` are names."""
+    """Whether cells are Python lists such as `['cat', 'dog']`. `[other]` and `[0-10]` are names."""
     bracketed = {cell for cell in cells if _LIST.fullmatch(cell)}
     if any(_QUOTED.search(cell[1:-1]) for cell in bracketed):
         return True
@@ -80,12 +83,12 @@ def _are_lists(cells: set[str]) -> bool:
     items = [list(filter(None, map(str.strip, _list_items(cell)))) for cell in square]
     lengths = set(map(len, items))
     if lengths == {2} and not _are_bins(items):
-        raise _undecided(min(square), "," if "," in min(square) else " ")
+        raise _ambiguity_error(min(square), "," if "," in min(square) else " ")
     return bool(lengths) and lengths not in ({1}, {2})
 
 
 def _are_bins(pairs: list[list[str]]) -> bool:
-    """Ranges that follow one another. `[0, 1]` and `[1, 2]` may as well be class numbers."""
+    """Whether the pairs are adjacent ranges. Not `[0, 1]`, `[1, 2]`, which could be classes."""
     try:
         bins = sorted((float(low), float(high)) for low, high in pairs)
     except ValueError:
@@ -110,18 +113,18 @@ def _list_items(cell: str) -> list[str]:
     return items
 
 
-def _commas_part(cells: set[str]) -> bool:
-    """They do if a piece is also a whole cell elsewhere."""
+def _commas_separate(cells: set[str]) -> bool:
+    """Whether commas separate labels: they do if a piece is also a whole cell elsewhere."""
     pieces = Counter(piece.strip() for cell in cells if "," in cell for piece in cell.split(","))
     if pieces.keys() & (cells - {""}):
         return True
     if any(count > 1 for count in pieces.values()):
-        raise _undecided(min(cell for cell in cells if "," in cell), ",")
+        raise _ambiguity_error(min(cell for cell in cells if "," in cell), ",")
     return False
 
 
-def _spaces_part(cells: set[str]) -> bool:
-    """`scab rust` may be two labels, but `golden retriever` beside `retriever` is one."""
+def _spaces_separate(cells: set[str]) -> bool:
+    """Whether spaces separate labels, as in `scab rust` but not in `golden retriever`."""
     words = {text: text.split() for text in map(tidy, cells) if text}
     spaced = {text: each for text, each in words.items() if len(each) > 1}
     if not spaced:
@@ -135,20 +138,20 @@ def _spaces_part(cells: set[str]) -> bool:
     # Tags recur in many combinations, whereas a name usually has a word of its own.
     recurring = [text for text, each in spaced.items() if all(uses[word] > 1 for word in each)]
     sets = {frozenset(each) for each in words.values()}
-    extended = [text for text in recurring if _has_part_in(spaced[text], sets)]
+    extended = [text for text in recurring if _extends_a_cell(spaced[text], sets)]
     firsts, lasts = ({each[at] for each in spaced.values()} for at in (0, -1))
     shuffled = len(words) >= len(uses) and bool(firsts & lasts)
     if combined or len(extended) * 4 >= len(words) or shuffled or _all_numbers(uses):
-        raise _undecided(min(combined or extended or spaced), " ")
+        raise _ambiguity_error(min(combined or extended or spaced), " ")
     return False
 
 
-def _has_part_in(words: list[str], sets: set[frozenset[str]]) -> bool:
-    """Whether these words less one are another cell."""
+def _extends_a_cell(words: list[str], sets: set[frozenset[str]]) -> bool:
+    """Whether these words, with one removed, make up another cell."""
     return any(frozenset(words) - {word} in sets for word in words)
 
 
-def _undecided(example: str, separator: str) -> InputError:
+def _ambiguity_error(example: str, separator: str) -> InputError:
     return InputError(
         f"'{example}' could be one label or several. Set data.label_separator to '{separator}' "
         "for several, or to '' for one."
@@ -166,7 +169,10 @@ def _missing_values(names: set[str], as_written: bool) -> set[str]:
 
 
 def missing_groups(names: Collection[str]) -> set[str]:
-    """`NA` among ids such as `7` or `P7` is no patient. Among initials it may be one."""
+    """The group names that mean "missing", such as `NA` among `P7` and `P8`.
+
+    Among names without digits, an upper-case one may be a person's initials, and is kept.
+    """
     doubtful = {
         name for name in names if name.lower() in _NOT_NUMBERS | _NEVER_LABELS | {"unknown"}
     }
@@ -190,7 +196,7 @@ def whole_numbers(names: Collection[str]) -> dict[str, str]:
 
 
 def comparable(value: str) -> str:
-    """Equal for a cell and the same value in YAML, which reads `007` as 7 and `TRUE` as True."""
+    """A form in which a cell equals its YAML value: YAML reads `007` as 7, `TRUE` as True."""
     text = tidy(value).casefold()
     if not _NUMBER.fullmatch(text):
         return text
@@ -204,8 +210,11 @@ def in_name(pattern: str, path: str) -> str:
     return (found[found.re.groups] or "") if found else ""
 
 
-def near_twins(classes: Iterable[str]) -> list[str]:
-    """Single letters may well differ by case alone; words that do are typing slips."""
+def misspelt_classes(classes: Iterable[str]) -> list[str]:
+    """A problem for each set of classes that differ only in case or spaces: likely typos.
+
+    Single letters are exempt: `a` and `A` may be different classes.
+    """
     spellings = defaultdict(list)
     for name in classes:
         joined = re.sub(r"(?<=[^\W\d_]{2})_(?=[^\W\d_])|(?<!\d)\s|\s(?!\d)", "", name)

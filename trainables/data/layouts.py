@@ -31,13 +31,14 @@ def open_source(spec: DataSpec) -> Source:
 
 
 def _published(reader: Callable[[Path], Source]) -> Source:
-    """What a read-only cache lacks is downloaded to the temporary one."""
+    """Open a published data set. If a read-only cache lacks it, use the temporary cache."""
     try:
         return reader(cache.data_root())
     except UnavailableError:
         read_only = cache.read_only_root()
         if read_only is not None and cache.data_root().is_relative_to(read_only):
-            with suppress(UnavailableError):  # the first error names the folder that lasts
+            # Report the first error: it names the permanent folder.
+            with suppress(UnavailableError):
                 return reader(cache.root() / "data")
         raise
 
@@ -56,7 +57,7 @@ def _possible_layouts(path: Path) -> tuple[str, ...]:
 
 
 def _refuse_reading_keys(spec: DataSpec, kind: str) -> None:
-    """Otherwise a filter or a pattern would seem to apply, and do nothing."""
+    """Raise for keys such as filters and patterns, which this kind of data would ignore."""
     harmless = {"layout", "columns", "label_separator"}
     given = spec.model_dump(include=set(READING_KEYS) - harmless, exclude_defaults=True)
     if given and not spec.borrowed:

@@ -26,28 +26,29 @@ from trainables.data.image_io import (
     read_headers,
 )
 from trainables.data.layouts import open_source
-from trainables.data.source import Listing, Progress, unwatched
+from trainables.data.source import Listing, Progress, ignore_progress
 from trainables.data.spec import MAX_SIZE, DataSpec
 from trainables.errors import InputError
 
 _FORMAT = 6  # of a cache entry; raise it when decoding gives other pixels or near-duplicates
 _ARRAY_ROWS = 1000
-_DARK = 16  # as 12-bit colour is in a 16-bit file, of which Pillow keeps the upper 8
+# Below this, warn. 12-bit colour in a 16-bit file is this dark, as Pillow keeps the upper 8 bits.
+_DARK = 16
 
 
 @dataclass(frozen=True)
 class Fit:
-    """What images are brought to. Whatever is left open follows the images."""
+    """The size, channels and white level to decode to. A None is inferred from the images."""
 
     size: Size | None = None
     channels: int | None = None
     white: int | None = None  # the value that is white in a 16-bit image
-    largest: int = 64  # the side that files are reduced to, if they are larger and `size` is open
+    largest: int = 64  # without `size`, larger files are reduced to this side length
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """A Fit with nothing left open."""
+    """A Fit with every value decided."""
 
     size: Size
     channels: int
@@ -55,18 +56,18 @@ class _Plan:
     notes: list[str]
 
 
-def load_dataset(spec: DataSpec, progress: Progress = unwatched, fit: Fit = Fit()) -> Dataset:
+def load_dataset(spec: DataSpec, progress: Progress = ignore_progress, fit: Fit = Fit()) -> Dataset:
     if spec.size is not None:
         fit = Fit((spec.size, spec.size), fit.channels, fit.white)
     loader = _Loader(spec, fit, progress)
     entry = loader.entry()
     cache.ensure(entry, loader.write_labels)
-    cache.ensure(pixels_entry(entry), loader.write_pixels)  # they may have been evicted alone
+    cache.ensure(pixels_entry(entry), loader.write_pixels)  # the pixels may have been evicted
     return open_dataset(entry)
 
 
 class _Loader:
-    """Names and builds a data set's two entries. Names follow from content, never from paths."""
+    """Builds a data set's two cache entries, labels and pixels, keyed by content, not path."""
 
     def __init__(self, spec: DataSpec, fit: Fit, progress: Progress) -> None:
         self.source, self.fit, self.progress = open_source(spec), fit, progress
@@ -86,7 +87,7 @@ class _Loader:
 
     def entry(self) -> str:
         parts: list[object] = [self.fit.size, self.fit.channels, self.fit.white]
-        # Arrays keep their size, and the files that hold them hold their labels too.
+        # Array data needs neither: it keeps its size, and its files' hash covers its labels.
         if self.source.decodes:
             parts += [self.fit.largest, _listing_key(self.listing)]
         return f"datasets/{cache.key(_FORMAT, self.name, self.content, parts)}"
@@ -115,7 +116,7 @@ class _Loader:
 
 
 def _listing_key(listing: Listing) -> str:
-    """Of everything but the images."""
+    """A hash of everything in a listing but the images."""
     arrays = [each for each in (listing.labels, listing.parts) if each is not None]
     numbers = [(each.shape, each.dtype.str, digest(each.tobytes())) for each in arrays]
     texts = listing.classes, listing.ids, listing.groups, listing.notes
@@ -211,7 +212,7 @@ def _conformed(images: np.ndarray, plan: _Plan, thumbnails: bool) -> Batch:
 
 
 def _copies(thumbnails: Path, listing: Listing) -> tuple[np.ndarray, int]:
-    """In a cache entry of their own, which every size of the same images shares."""
+    """`find_copies`, cached in an entry of its own so that all decoded sizes share the result."""
 
     def search(folder: Path) -> None:
         from trainables.data.near_duplicates import find_copies  # SciPy is slow to import
@@ -227,7 +228,7 @@ def _copies(thumbnails: Path, listing: Listing) -> tuple[np.ndarray, int]:
 
 
 def natural_size(sizes: list[Size], largest: int) -> Size:
-    """The images' own if they share one; otherwise a square of their typical area."""
+    """The images' common size, if within `largest`, or else a square of their median area."""
     if len(set(sizes)) == 1 and max(sizes[0]) <= largest:
         return sizes[0]
     side = min(statistics.median_low([math.isqrt(h * w) for h, w in sizes] or [1]), largest)

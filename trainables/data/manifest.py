@@ -12,18 +12,18 @@ import pandas as pd
 
 from trainables.data.columns import (
     Roles,
+    as_booleans,
     find_column,
     find_roles,
     path_column,
     plain,
-    side_columns,
-    ticked,
+    sidecar_columns,
 )
-from trainables.data.files import composed, has_image_ending, tidy
+from trainables.data.files import has_image_ending, tidy, to_nfc
 from trainables.data.folder_roles import with_folder_roles
 from trainables.data.image_search import ImageSearch, Mention
 from trainables.data.label_file import read_cells
-from trainables.data.source import PART_NAMES, Layout, Part, part_named
+from trainables.data.source import GROUP_COLUMN_ADVICE, PART_NAMES, Layout, Part, part_named
 from trainables.data.spec import DataSpec, as_list
 from trainables.data.table import Table, by_value, make_rows
 from trainables.errors import InputError, examples, suggestion
@@ -38,13 +38,13 @@ class Manifest:
     cells: pd.DataFrame
     path: str  # the column that names the images
     embedded: bool  # whether that column holds the images themselves
-    class_columns: Sequence[str]  # whose cells are known to hold one label each
+    class_columns: Sequence[str]  # columns whose cells are known to hold exactly one label
 
     @classmethod
     def read(cls, search: ImageSearch, name: str, spec: DataSpec, head: bool = False) -> "Manifest":
         file, embedded = search.root / name, None
         class_columns: list[str] = []
-        with _about(file):
+        with _errors_naming(file):
             if file.suffix.lower() == ".parquet":
                 from trainables.data.parquet import read_parquet
 
@@ -57,7 +57,7 @@ class Manifest:
 
     @property
     def home(self) -> str:
-        """Its folder, to put before a path: "" or "train/"."""
+        """The file's folder within the data, as a path prefix: "" or "train/"."""
         return self.name[: self.name.rfind("/") + 1]
 
     @property
@@ -65,12 +65,12 @@ class Manifest:
         return part_named(self.name)
 
     def roles(self, spec: DataSpec) -> Roles:
-        with _about(self.root / self.name):
+        with _errors_naming(self.root / self.name):
             return find_roles(self.cells, spec, self.path)
 
-    def side_columns(self, spec: DataSpec) -> dict[str, str]:
-        with _about(self.root / self.name):
-            return side_columns([name for name in self.cells if name != self.path], spec)
+    def sidecar_columns(self, spec: DataSpec) -> dict[str, str]:
+        with _errors_naming(self.root / self.name):
+            return sidecar_columns([name for name in self.cells if name != self.path], spec)
 
     def image_names(self) -> list[str]:
         return [_normalised(name) for name in self.cells[[self.path]].iloc[:, 0].tolist()]
@@ -83,10 +83,10 @@ def read_manifests(manifests: Sequence[Manifest], search: ImageSearch, spec: Dat
     split = len({each.part or Part.TRAIN for each in manifests}) > 1
     frames, wanted = [], []
     for manifest, role in zip(manifests, roles, strict=True):
-        with _about(manifest.root / manifest.name):
+        with _errors_naming(manifest.root / manifest.name):
             rows = _rows(manifest, role, search, split)
             if several:
-                rows["place"] = [f"{composed(manifest.name)} {place}" for place in rows["place"]]
+                rows["place"] = [f"{to_nfc(manifest.name)} {place}" for place in rows["place"]]
             wanted.append(_wanted_cells(manifest, spec))
         frames.append(rows)
     rows, cells = (pd.concat(each, ignore_index=True) for each in (frames, wanted))
@@ -109,17 +109,17 @@ def read_manifests(manifests: Sequence[Manifest], search: ImageSearch, spec: Dat
     return with_folder_roles(table, spec, has_split, any(each.group for each in roles))
 
 
-def side_rows(manifest: Manifest, search: ImageSearch, spec: DataSpec) -> pd.DataFrame:
-    """The images' files, with their split and group, or None where the manifest has no such."""
-    columns = manifest.side_columns(spec)
+def sidecar_rows(manifest: Manifest, search: ImageSearch, spec: DataSpec) -> pd.DataFrame:
+    """A sidecar's rows: each image's file, split and group, with None for what it does not give."""
+    columns = manifest.sidecar_columns(spec)
     try:
-        labels = manifest.roles(spec).labels[:1]  # they tell namesakes in class folders apart
+        labels = manifest.roles(spec).labels[:1]  # to tell equal names in class folders apart
     except InputError:
         labels = []
     roles = Roles(manifest.path, labels, columns.get("split"), columns.get("group"), [], True)
-    with _about(manifest.root / manifest.name):
+    with _errors_naming(manifest.root / manifest.name):
         rows = _rows(manifest, roles, search, split=True)
-    rows["place"] = [f"{composed(manifest.name)} {place}" for place in rows["place"]]
+    rows["place"] = [f"{to_nfc(manifest.name)} {place}" for place in rows["place"]]
     if not roles.split and (manifest.part is None or spec.columns.split == ""):
         rows["split"] = None
     if not roles.group:
@@ -130,14 +130,15 @@ def side_rows(manifest: Manifest, search: ImageSearch, spec: DataSpec) -> pd.Dat
 def unlisted_notes(table: Table, search: ImageSearch) -> list[str]:
     """For images in the data's folder that no label file names."""
     listed = set(table.rows["id"].tolist())
-    images = map(composed, filter(has_image_ending, search.files))
+    images = map(to_nfc, filter(has_image_ending, search.files))
     if not (others := [name for name in images if name not in listed]):
         return []
     return [f"{len(others):,} image(s) are in no label file, and are not used: {examples(others)}"]
 
 
 @contextmanager
-def _about(file: Path) -> Iterator[None]:
+def _errors_naming(file: Path) -> Iterator[None]:
+    """Put the file's name in front of any error in the block."""
     try:
         yield
     except InputError as error:
@@ -163,7 +164,7 @@ def _rows(manifest: Manifest, roles: Roles, search: ImageSearch, split: bool) ->
     else:
         paths = search.locate(_mentions(manifest, labels, splits), manifest.home)
         front = os.path.join(search.root, "")  # noqa: PTH118  (far quicker than a Path per row)
-        ids = [composed(path) for path in paths]
+        ids = [to_nfc(path) for path in paths]
         files = [path if path.startswith("/") else front + path for path in paths]
     used = [name for name in (roles.path, roles.split, roles.group, *roles.labels) if name]
     word = "row" if manifest.name.lower().endswith(".parquet") else "line"
@@ -194,7 +195,7 @@ def _embedded_images(manifest: Manifest) -> tuple[list[str], list[str]]:
 
     folder = extract_images(manifest.root / manifest.name, manifest.path)
     names = manifest.cells[manifest.path]
-    ids = [composed(f"{manifest.name}/{row:09}/{name}".rstrip("/")) for row, name in names.items()]
+    ids = [to_nfc(f"{manifest.name}/{row:09}/{name}".rstrip("/")) for row, name in names.items()]
     return ids, [f"{folder}/{row}" for row in names.index]
 
 
@@ -207,12 +208,12 @@ def _labels(manifest: Manifest, roles: Roles) -> list[Any]:
         if column.name in manifest.class_columns:
             column = by_value(column, lambda name: (tidy(name),) if name else ())
         return column.tolist()
-    if (marks := ticked(cells[roles.labels])) is None:
+    if (marks := as_booleans(cells[roles.labels])) is None:
         raise InputError(
             f"as there are several label columns ({examples(roles.labels)}), each must hold 1 or 0 "
             "in every row. Choose other rows with data.keep, or name a single column."
         )
-    # Roboflow ticks a column `Unlabeled` for an image of no class.
+    # Roboflow sets a column `Unlabeled` to 1 for an image of no class.
     classes = [None if plain(name) == "unlabeled" else tidy(name) for name in roles.labels]
 
     def named(row: tuple[bool, ...]) -> tuple[str, ...]:
@@ -237,8 +238,7 @@ def _unused_notes(roles: Roles, spec: DataSpec) -> list[str]:
     unused = [name for name in roles.unused if name not in filters]
     if not unused or roles.group or spec.group_pattern:
         return []
-    advice = "If one says which images belong together, name it as data.columns.group"
-    return [f"these columns are not used: {examples(unused)}. {advice}"]
+    return [f"these columns are not used: {examples(unused)}. {GROUP_COLUMN_ADVICE}"]
 
 
 def _layout(
@@ -259,13 +259,13 @@ def _layout(
     }
     if columns := columns | spec.columns.model_dump(exclude_none=True):
         settings["columns"] = columns
-    words = [f"labels in {examples([composed(name) for name in names])}"]
+    words = [f"labels in {examples([to_nfc(name) for name in names])}"]
     if len(first.labels) > 1:
         words[0] += ", a column per class"
     elif first.labels:
         words[0] += f", column '{first.labels[0]}'"
     else:
-        words = [f"labels in the names of the images in {composed(names[0])}"]
+        words = [f"labels in the names of the images in {to_nfc(names[0])}"]
     if manifests[0].embedded:
         words.append("images embedded")
     elif shown := as_list(settings.get("images")):
@@ -277,7 +277,7 @@ def _layout(
 
 
 def _outermost(folders: set[str]) -> list[str]:
-    """If they are many, as with a folder per patient, the folders above them."""
+    """The folders, or their parents if they are too many to list, as with one for each patient."""
     names = {folder.rstrip("/") for folder in folders}
     while len(names) > _NAMED_FOLDERS:
         if (above := set(map(posixpath.dirname, names))) == names:

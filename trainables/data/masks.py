@@ -21,9 +21,10 @@ _LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff")
 
 
 def find_masks(root: Path, classes: Mapping[str, str], choice: str | None) -> set[str]:
-    """Those paths in `classes` such as `7_mask.png`, `masks/7.png` or `7.png` beside `7.jpg`.
+    """The paths that are masks, such as `7_mask.png`, `masks/7.png` or `7.png` beside `7.jpg`.
 
-    Photos of face masks are named like that too, so unless `choice` says, their pixels decide.
+    `classes` maps each image's path to its class, and `choice` is `data.masks`. Photos of face
+    masks have such names too, so without a choice the pixels decide.
     """
     if choice == "keep":
         return set()
@@ -31,7 +32,7 @@ def find_masks(root: Path, classes: Mapping[str, str], choice: str | None) -> se
 
 
 def _unnamed_masks(root: Path, classes: Mapping[str, str], choice: str | None) -> set[str]:
-    """`7.png` beside `7.jpg`. Downloads share names by chance too, so it takes several."""
+    """Masks such as `7.png` beside `7.jpg`. It takes several, as names also match by chance."""
     lossless = {without_ending(path): path for path in classes if path.lower().endswith(_LOSSLESS)}
     photos = [path for path in classes if path.lower().endswith((".jpg", ".jpeg")) and lossless]
     twins = ((lossless.get(without_ending(path)), path) for path in photos)
@@ -54,7 +55,7 @@ def _named_masks(root: Path, classes: Mapping[str, str], choice: str | None) -> 
         return set(suspects)
     if _look_like_masks(root, {path: originals[path][0] for path in suspects}):
         return set(suspects)
-    # In a class of their own, they are simply that class.
+    # Files that share no class with their supposed originals are an ordinary class.
     if mixed := [path for path in suspects if classes[path] in map(classes.get, originals[path])]:
         raise InputError(
             f"{len(mixed):,} file(s) in {root} are named as other images' masks, but their pixels "

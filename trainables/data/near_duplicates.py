@@ -11,18 +11,21 @@ from trainables.data.image_io import array_thumbnail
 from trainables.data.roboflow_copies import augmented_pairs
 from trainables.data.similarity import FARTHEST, describe, distances, near_pairs
 
-# A set of more than 5 images that is nearly a whole class is what that class looks like, as under
-# a fixed camera. No split could both keep it together and validate the class.
+# If more than 5 similar images make up nearly a whole class, as under a fixed camera, they are not
+# treated as copies. No split could both keep them together and validate the class.
 _FEW, _WHOLE_CLASS = 5, 0.9
 
 
 def find_copies(
     thumbnails: np.ndarray, ids: Sequence[str], labels: np.ndarray
 ) -> tuple[np.ndarray, int]:
-    """For each image, the first row of its set; and how many only look like all of their class."""
+    """For each image, the first row among its copies and itself.
+
+    Also returns how many images were not joined because nearly their whole class looks the same.
+    """
     classes = labels if labels.ndim == 1 else np.unique(labels, axis=0, return_inverse=True)[1]
     augmented = augmented_pairs(ids, classes, thumbnails)
-    return _sets(describe(thumbnails), _class_sizes(labels), augmented)
+    return _clusters(describe(thumbnails), _class_sizes(labels), augmented)
 
 
 def copies_of(new: Dataset, old: Dataset, rows: np.ndarray) -> np.ndarray:
@@ -34,11 +37,11 @@ def copies_of(new: Dataset, old: Dataset, rows: np.ndarray) -> np.ndarray:
     classes = np.array(_class_names(old) + _class_names(new))
     augmented = augmented_pairs(chain(old.ids, new.ids), classes, thumbnails)
     class_sizes = np.pad(_class_sizes(old.labels), (0, len(new.ids)))
-    firsts, _ = _sets(describe(thumbnails), class_sizes, augmented)
+    firsts, _ = _clusters(describe(thumbnails), class_sizes, augmented)
     return np.isin(firsts[len(old.ids) :], firsts[: len(old.ids)][rows])
 
 
-def _sets(
+def _clusters(
     descriptors: np.ndarray, class_sizes: np.ndarray, augmented: np.ndarray
 ) -> tuple[np.ndarray, int]:
     firsts = _join_nearest_first(descriptors)
@@ -51,7 +54,7 @@ def _sets(
 
 
 def _join_nearest_first(descriptors: np.ndarray) -> np.ndarray:
-    """Two sets join only if their roots are near too, so look-alikes form no long chains."""
+    """Cluster near pairs. Clusters merge only if their roots are near too, to prevent chains."""
     pairs = near_pairs(descriptors)
     sets = DisjointSet(np.unique(pairs).tolist())
     for pair in pairs:
@@ -93,7 +96,7 @@ def _class_names(dataset: Dataset) -> list[str]:
 
 
 def _thumbnails(dataset: Dataset) -> np.ndarray:
-    """Published data is cached without them."""
+    """The cached thumbnails, or new ones for published data, which is cached without them."""
     if dataset.thumbnails is not None:
         return dataset.thumbnails
     return np.stack([array_thumbnail(each) for each in dataset.images])

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainables.data.columns import RivalLabelsError, UnclearLabelError
-from trainables.data.discovery import Candidates, choose, find_candidates
-from trainables.data.files import composed, has_image_ending
+from trainables.data.discovery import LabelFiles, choose, find_label_files
+from trainables.data.files import has_image_ending, to_nfc
 from trainables.data.folder import CONTAINER_WORDS, class_folders, file_names
 from trainables.data.image_search import ImageSearch
 from trainables.data.labels import in_name
 from trainables.data.manifest import Manifest, read_manifests, unlisted_notes
-from trainables.data.side_files import adding_to, side_files, with_side_files
+from trainables.data.sidecars import find_sidecars, sidecars_for, with_sidecars
 from trainables.data.source import Source, words
 from trainables.data.spec import DataSpec, as_list
 from trainables.data.table import Table, to_listing
@@ -38,11 +38,11 @@ def _read_file(file: Path, spec: DataSpec) -> Table:
         raise InputError("data.manifests names files in a folder, so data.path must be that folder")
     search = ImageSearch(file.parent, as_list(spec.images))
     manifest = Manifest.read(search, file.name, spec)
-    sides, named = manifest.side_columns(spec), spec.columns.label or spec.label_pattern
-    if sides and manifest.cells.shape[1] == len(sides) + 1 and not named:
+    sidecars, named = manifest.sidecar_columns(spec), spec.columns.label or spec.label_pattern
+    if sidecars and manifest.cells.shape[1] == len(sidecars) + 1 and not named:
         folders = _try_class_folders(file.parent, spec)  # the file has no labels
         if folders is not None and len(_class_names(folders)) > 1 and not _are_containers(folders):
-            table = with_side_files(folders, [manifest], search, spec)
+            table = with_sidecars(folders, [manifest], search, spec)
             settings = table.layout.settings | {"layout": "manifest", "manifests": None}
             if not _are_the_groups(folders, table):
                 return replace(table, layout=replace(table.layout, settings=settings))
@@ -59,14 +59,14 @@ def _read_folder(root: Path, spec: DataSpec) -> Table:
         names = [name.replace("\\", "/") for name in as_list(spec.manifests)]
         manifests = [Manifest.read(search, name, spec) for name in names]
         if spec.layout == "class-folders":
-            return with_side_files(class_folders(root, spec), manifests, search, spec)
-        return _listed(manifests, [], search, spec)
-    found = find_candidates(search, spec)
+            return with_sidecars(class_folders(root, spec), manifests, search, spec)
+        return _from_manifests(manifests, [], search, spec)
+    found = find_label_files(search, spec)
     if not found.manifests:
         return _without_manifest(found, search, spec)
     folders = None if _asks_for_manifest(spec) else _try_class_folders(root, spec)
     if folders is None or len(_class_names(folders)) < 2:
-        return _listed(*choose(found, spec), search, spec)
+        return _from_manifests(*choose(found, spec), search, spec)
     return _folders_or_manifest(folders, found, search, spec)
 
 
@@ -75,29 +75,30 @@ def _asks_for_manifest(spec: DataSpec) -> bool:
     return spec.layout == "manifest" or (bool(named) and not spec.borrowed)
 
 
-def _listed(
+def _from_manifests(
     manifests: list[Manifest], others: list[Manifest], search: ImageSearch, spec: DataSpec
 ) -> Table:
+    """Read the label files, and any of `others` that add groups or a split."""
     if not manifests:
         raise InputError("data.manifests: name at least one file")
     table = read_manifests(manifests, search, spec)
-    sides = adding_to(table, others, spec)
-    used = {each.name for each in sides}
-    if alone := [composed(each.name) for each in others if each.name not in used]:
+    sidecars = sidecars_for(table, others, spec)
+    used = {each.name for each in sidecars}
+    if alone := [to_nfc(each.name) for each in others if each.name not in used]:
         table.notes.append(f"these files list images too, but are left alone: {examples(alone)}")
     table.notes += unlisted_notes(table, search)
-    return with_side_files(table, sides, search, spec) if sides else table
+    return with_sidecars(table, sidecars, search, spec) if sidecars else table
 
 
-def _without_manifest(found: Candidates, search: ImageSearch, spec: DataSpec) -> Table:
-    """Class folders or file names, unless a label file that cannot be read is the likelier plan."""
+def _without_manifest(found: LabelFiles, search: ImageSearch, spec: DataSpec) -> Table:
+    """Read class folders or file names, or raise if an unreadable file likely has the labels."""
     root, pattern = search.root, spec.label_pattern
     faults = {name: each for name, each in found.faults.items() if not name.endswith(".txt")}
     if spec.layout == "manifest":
         absent = InputError(f"data.layout: no file in {root} lists its images with labels")
         raise next(iter(found.faults.values()), absent)
-    if found.vital:
-        raise _with_way_out(found.vital[0], "class-folders" if pattern is None else "file-names")
+    if found.blocking:
+        raise _with_advice(found.blocking[0], "class-folders" if pattern is None else "file-names")
     if pattern is not None and (not spec.borrowed or _reads_folders(pattern, search)):
         return file_names(root, spec)
     table = _try_class_folders(root, spec)
@@ -116,13 +117,13 @@ def _reads_folders(pattern: str, search: ImageSearch) -> bool:
     return "/" in pattern and all(in_name(pattern, name) for name in images)
 
 
-def _with_way_out(error: InputError, layout: str = "class-folders") -> InputError:
+def _with_advice(error: InputError, layout: str = "class-folders") -> InputError:
     advice = f"To ignore that file, and any groups or split in it, set data.layout to {layout}."
     return InputError(f"{error}\n{advice}")
 
 
 def _refuse_classes_inside_groups(folders: Table) -> None:
-    """`patient/class/x.png` looks like many classes that all hold the same few groups."""
+    """Raise for `patient/class/x.png`, which reads as many classes with the same few groups."""
     rows = folders.rows[folders.rows["label"].astype(bool)]
     pairs = set(zip(rows["label"].tolist(), rows["group"].tolist(), strict=True))
     inner, outer = Counter(group for _, group in pairs), sorted(_class_names(folders))
@@ -163,28 +164,28 @@ def _are_containers(folders: Table) -> bool:
 
 
 def _are_numbered(folders: Table) -> bool:
-    """Folders named `p1`, `p2` and so on may well be patients."""
+    """Whether the would-be classes are called `p1`, `p2` and so on, and so may be patients."""
     names = _class_names(folders)
     return len({re.sub(r"\d+", "", name) for name in names}) == 1 and any(map(words, names))
 
 
 def _folders_or_manifest(
-    folders: Table, found: Candidates, search: ImageSearch, spec: DataSpec
+    folders: Table, found: LabelFiles, search: ImageSearch, spec: DataSpec
 ) -> Table:
-    """For folders that could be classes, beside files that list their images too."""
-    if found.vital:
-        raise _with_way_out(found.vital[0])
+    """Decide where the labels are when there are both class folders and label files."""
+    if found.blocking:
+        raise _with_advice(found.blocking[0])
     no_classes = _are_containers(folders) or "images" in _class_names(folders)
     try:
         manifests, others = choose(found, spec)
-        listed = _listed(manifests, others, search, spec)
+        listed = _from_manifests(manifests, others, search, spec)
     except InputError as error:
         unclear = isinstance(error, UnclearLabelError)
         if no_classes or (unclear and _are_numbered(folders)):
             raise InputError(f"{error}\n{_IF_FOLDERS}") from None
-        if isinstance(error, RivalLabelsError) and side_files(found.manifests, spec):
+        if isinstance(error, RivalLabelsError) and find_sidecars(found.manifests, spec):
             raise InputError(f"{error}\n{_IF_FOLDERS}") from None
-        table = _folders_first(folders, found, search, spec)
+        table = _from_folders(folders, found, search, spec)
         if table.label_files and _are_the_groups(folders, table):
             raise
         return table
@@ -192,29 +193,30 @@ def _folders_or_manifest(
         return listed
     roles = manifests[0].roles(spec)
     if _agree(folders, listed, "label"):
-        sides = side_files(found.manifests, spec)
-        complete = all(each.root / each.name in listed.label_files for each in sides)
-        return listed if roles.group and complete else _folders_first(folders, found, search, spec)
+        sidecars = find_sidecars(found.manifests, spec)
+        complete = all(each.root / each.name in listed.label_files for each in sidecars)
+        return listed if roles.group and complete else _from_folders(folders, found, search, spec)
     patients = roles.group or (roles.sure and _are_numbered(folders))
     if no_classes or (patients and _are_the_groups(folders, listed)):
         return listed
-    if roles.sure or roles.path.isdigit() or _are_numbered(folders):  # a digit: a list, no header
-        names = examples([composed(each.name) for each in found.manifests])
+    # A numbered path column means a list without a header.
+    if roles.sure or roles.path.isdigit() or _are_numbered(folders):
+        names = examples([to_nfc(each.name) for each in found.manifests])
         raise InputError(
             f"the folders in {search.root} and the labels in {names} sort the images differently. "
             "Which are the classes? For the labels, set data.layout to manifest, or run "
             f"`sweep init --label COLUMN`. {_IF_FOLDERS}"
         )
-    return _folders_first(folders, found, search, spec)
+    return _from_folders(folders, found, search, spec)
 
 
-def _folders_first(folders: Table, found: Candidates, search: ImageSearch, spec: DataSpec) -> Table:
-    """The folders give the labels, and the files any groups and split."""
-    sides = side_files(found.manifests, spec)
-    if sides or spec.columns.group or spec.columns.split:
-        folders = with_side_files(folders, sides or found.manifests, search, spec)
+def _from_folders(folders: Table, found: LabelFiles, search: ImageSearch, spec: DataSpec) -> Table:
+    """Take the labels from the folders, and any groups and split from the label files."""
+    sidecars = find_sidecars(found.manifests, spec)
+    if sidecars or spec.columns.group or spec.columns.split:
+        folders = with_sidecars(folders, sidecars or found.manifests, search, spec)
     if not folders.label_files:
-        names = examples([composed(each.name) for each in found.manifests])
+        names = examples([to_nfc(each.name) for each in found.manifests])
         folders.notes.append(f"the folders give the classes, rather than {names} (see data.layout)")
     return folders
 

@@ -22,7 +22,7 @@ _BATCH_ROWS = 64  # images in memory at once
 class Contents(NamedTuple):
     cells: pd.DataFrame  # text, indexed by row
     embedded: str | None  # the column of images; its cells are their original names
-    class_columns: list[str]  # where each cell is one class, whatever its name holds
+    class_columns: list[str]  # columns with one class a cell, whose names must not be split
 
 
 def read_parquet(file: Path, spec: DataSpec) -> Contents:

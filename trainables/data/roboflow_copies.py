@@ -1,7 +1,7 @@
 """The augmented copies in a Roboflow export, where each photo becomes `NAME.rf.HASH.jpg` files.
 
-A name proves nothing, as two uploads may both be `1.jpg`. It narrows the search to so few images
-that they can be compared at every rotation, crop and mirroring.
+A family is the images that share a NAME and a class. They need not be copies, as two uploads may
+both be `1.jpg`, but they are few enough to compare at every rotation, crop and mirroring.
 """
 
 import functools
@@ -17,8 +17,9 @@ from scipy.sparse import csr_array
 from trainables.data.image_io import THUMBNAIL
 
 _NAME = re.compile(r"([^/\\]+?)\.rf\.[0-9A-Za-z]{8,}[^/\\]*$")
-_LARGEST_FAMILY = 200  # more namesakes than this are compared in runs of this many
-_SAMPLE, _MOSTLY = 200, 0.8  # families that show whether an export is augmented, and their share
+_LARGEST_FAMILY = 200  # larger families are compared in chunks of this size
+# An export counts as augmented if, in a sample of this many families, this share of images match.
+_SAMPLE, _MOSTLY = 200, 0.8
 
 # A patch is a disc of rings. Rotating it only shifts each ring, and it misses the corners, which a
 # rotation fills with black. Lengths are in a thumbnail's pixels.
@@ -28,12 +29,12 @@ _BLUR, _BACKGROUND = 0.7, 2
 
 
 def augmented_pairs(ids: Iterable[str], classes: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:
-    """(pairs, 2) rows that come from one photo. Its copies share a name and one of `classes`."""
+    """(pairs, 2) rows that are copies of one photo. `classes` holds each image's class."""
     families = _families(ids, classes)
     usual = _copies_per_photo(families, thumbnails)
     pairs = [np.empty((0, 2), np.int64)]
     for rows in families:
-        # Where every photo was copied so many times, even copies that look unalike are joined.
+        # A family of the export's usual size is joined whole, even if its images look different.
         alike = np.ones((usual, usual)) if len(rows) == usual else _matches(thumbnails[rows])
         pairs.append(rows[np.argwhere(np.triu(alike, 1))])
     return np.concatenate(pairs)
@@ -41,14 +42,14 @@ def augmented_pairs(ids: Iterable[str], classes: np.ndarray, thumbnails: np.ndar
 
 def _families(ids: Iterable[str], classes: np.ndarray) -> list[np.ndarray]:
     """The rows that share a name and a class, where there are several."""
-    namesakes = defaultdict(list)
+    by_name = defaultdict(list)
     for row, each in enumerate(ids):
         if ".rf." in each and (name := _NAME.search(each)):
-            namesakes[name[1], classes[row]].append(row)
+            by_name[name[1], classes[row]].append(row)
     return [
         np.array(rows[at : at + _LARGEST_FAMILY])
-        for rows in namesakes.values()
-        for at in range(0, len(rows) - 1, _LARGEST_FAMILY - 1)  # the runs overlap by one
+        for rows in by_name.values()
+        for at in range(0, len(rows) - 1, _LARGEST_FAMILY - 1)  # chunks overlap by one
     ]
 
 
@@ -68,10 +69,10 @@ def _matches(thumbnails: np.ndarray) -> np.ndarray:
     """(N, N) bool: whether one image's centre is found in the other."""
     patches = _patches(thumbnails)
     count = len(patches)
-    turned = patches[:, 0, _turns()].reshape(-1, patches.shape[2]).T
+    turned = patches[:, 0, _rotations()].reshape(-1, patches.shape[2]).T
     best = np.array([(each @ turned).max(0).reshape(count, -1).max(1) for each in patches])
     np.fill_diagonal(best, 0)
-    # The more namesakes there are, the better the best of the unrelated ones fits.
+    # The threshold rises with the family's size, as does the best match by chance.
     return np.maximum(best, best.T) > np.clip(0.67 + 0.04 * np.log2(count), 0.73, 0.92)
 
 
@@ -98,7 +99,7 @@ def _sampler() -> csr_array:
 
 
 @functools.cache
-def _turns() -> np.ndarray:
+def _rotations() -> np.ndarray:
     """(2 × angles, points): the order of a patch's points at each rotation, also mirrored."""
     points = np.arange(len(_RINGS) * _ANGLES).reshape(-1, _ANGLES)
     mirrorings = points, points[:, ::-1]

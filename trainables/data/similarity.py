@@ -1,7 +1,7 @@
-"""Which thumbnails are much nearer to each other than to their look-alikes.
+"""Finding near-duplicates: thumbnails much nearer to each other than to merely similar ones.
 
-No fixed distance will do: two handwritten ones are nearer than a photo is to its brightened copy.
-So each image gets a radius of its own, from how crowded its neighbourhood is.
+A fixed threshold fails, as two handwritten 1s are nearer than a photo is to its brightened copy. So
+each image gets its own radius, from how crowded its neighbourhood is.
 """
 
 from collections.abc import Iterator
@@ -12,11 +12,12 @@ from scipy.fft import dctn
 from trainables.data.image_io import THUMBNAIL
 
 # Distances are between unit vectors: 0 for equal images, about 1.4 for unrelated ones.
-FARTHEST = 0.5  # that a copy can be
+FARTHEST = 0.5  # the largest distance at which an image can be a copy
 _UNRELATED = 1.4
-_RANK, _RATIO = 10, 0.35  # a copy is less than 0.35 times as far as the tenth look-alike
-_ALMOST_EQUAL = 0.15  # nearer images are not counted as look-alikes, or many copies would hide
-_CLUMP = 0.3
+_RANK, _RATIO = 10, 0.35  # a copy is under 0.35 times as far away as the tenth neighbour
+# Nearer images do not count as neighbours, or an image with over ten copies would have none found.
+_ALMOST_EQUAL = 0.15
+_CLUSTER_RADIUS = 0.3
 
 # A descriptor holds the coarse terms of a thumbnail's cosine transform, less the mean. Mirroring
 # changes only the sign of those that are odd from left to right; the even ones come first.
@@ -25,19 +26,22 @@ _FREQUENCY = np.hypot(_DOWN, _ACROSS).astype(np.float32)
 _COARSE = np.flatnonzero((_FREQUENCY > 0) & (_FREQUENCY < 13))
 _TERMS = _COARSE[np.argsort(_ACROSS[_COARSE] % 2, kind="stable")]
 _EVEN = int((_ACROSS[_TERMS] % 2 == 0).sum())
-_LENGTH = 2048  # in whole numbers, whose products add up exactly in float32 on any machine
+# A descriptor's norm. Its terms are integers, so dot products are exact in float32 on any machine.
+_LENGTH = 2048
 
 _ALL_PAIRS = 10_000  # images, up to which each is compared with every other
-_CELL, _PROBES = 400, 5  # beyond that: images in a cell, and cells that each image is offered to
+# For larger sets, an inverted file index: images per cell, and nearest cells that an image joins.
+_CELL, _PROBES = 400, 5
 _CHUNK = 256  # rows compared at once
 
 
 def describe(thumbnails: np.ndarray) -> np.ndarray:
-    """int16 (N, terms), whatever the brightness and contrast. A blank image gives zeros."""
+    """int16 (N, terms) descriptors, invariant to brightness and contrast. Zeros if blank."""
     descriptors = np.empty((len(thumbnails), len(_TERMS)), np.int16)
     for rows in _chunks(np.arange(len(thumbnails))):
         spectra = dctn(thumbnails[rows].astype(np.float32), axes=(1, 2), norm="ortho")
-        # Finer terms are weaker in any photo; weighted up, edges count as much as lighting.
+        # High frequencies are weak in photos. Weighting them up makes edges count as much as
+        # lighting.
         terms = spectra.reshape(len(rows), -1)[:, _TERMS] * _FREQUENCY[_TERMS]
         lengths = np.maximum(np.linalg.norm(terms, axis=1, keepdims=True), 1)
         descriptors[rows] = np.rint(terms * (_LENGTH / lengths))
@@ -66,6 +70,7 @@ def _chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _products(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Dot products with each other image or its mirror image, whichever is larger."""
     some, others = some.astype(np.float32), others.astype(np.float32)
     products = some[:, _EVEN:] @ others[:, _EVEN:].T
     np.abs(products, out=products)
@@ -85,8 +90,8 @@ def _links(descriptors: np.ndarray, rows: np.ndarray, others: np.ndarray) -> lis
     """Joins each row to its nearest copy, and each copy to the first row that it is a copy of."""
     products = _products(descriptors[rows], descriptors[others])
     products[np.arange(len(rows)), np.searchsorted(others, rows)] = 0
-    hopeful = products.max(1) > _product(FARTHEST)
-    rows, products = rows[hopeful], products[hopeful]
+    may_have_copy = products.max(1) > _product(FARTHEST)
+    rows, products = rows[may_have_copy], products[may_have_copy]
     if not len(rows):
         return [rows, rows, np.empty(0, np.float32)]
     inside = products > _product(_radii(products)[:, None])
@@ -98,16 +103,17 @@ def _links(descriptors: np.ndarray, rows: np.ndarray, others: np.ndarray) -> lis
 
 def _radii(products: np.ndarray) -> np.ndarray:
     """For each row, the distance within which another image is a copy."""
-    look_alike = _look_alike(products, _ALMOST_EQUAL)
-    # Many copies that differ more than that still stand out, as a clump with nothing around it.
-    crowded = np.flatnonzero(look_alike < _CLUMP)
-    beyond = _look_alike(products[crowded], _CLUMP)
-    look_alike[crowded] = np.where(_RATIO * beyond > _CLUMP, beyond, look_alike[crowded])
-    return np.minimum(_RATIO * look_alike, FARTHEST)
+    neighbour = _neighbour_distance(products, _ALMOST_EQUAL)
+    # Many copies that are further apart than _ALMOST_EQUAL form a tight cluster with nothing around
+    # it. For those, take the neighbours from outside the cluster.
+    crowded = np.flatnonzero(neighbour < _CLUSTER_RADIUS)
+    beyond = _neighbour_distance(products[crowded], _CLUSTER_RADIUS)
+    neighbour[crowded] = np.where(_RATIO * beyond > _CLUSTER_RADIUS, beyond, neighbour[crowded])
+    return np.minimum(_RATIO * neighbour, FARTHEST)
 
 
-def _look_alike(products: np.ndarray, skipped: float) -> np.ndarray:
-    """For each row, the distance of the tenth nearest image of those beyond `skipped`."""
+def _neighbour_distance(products: np.ndarray, skipped: float) -> np.ndarray:
+    """For each row, the distance to its tenth neighbour, ignoring those nearer than `skipped`."""
     if products.shape[1] < _RANK:
         return np.full(len(products), _UNRELATED)
     distinct = np.where(products > _product(skipped), 0, products)

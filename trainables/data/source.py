@@ -1,4 +1,4 @@
-"""What a reader hands to the decoded cache."""
+"""The types that every data reader returns."""
 
 import functools
 import re
@@ -12,11 +12,14 @@ import numpy as np
 
 from trainables.errors import InputError
 
-# Told (done, total) while images are decoded.
+# Called with (done, total) while images are decoded.
 Progress = Callable[[int, int], None]
 
+# Ends the note on a label file's unused columns. `Dataset.has_unused_columns` looks for it.
+GROUP_COLUMN_ADVICE = "If one says which images belong together, name it as data.columns.group"
 
-def unwatched(done: int, total: int) -> None:
+
+def ignore_progress(done: int, total: int) -> None:
     pass
 
 
@@ -43,7 +46,7 @@ def words(name: str) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def part_named(path: str) -> Part | None:
-    """By the innermost file or folder that names just one, as `train_images` does."""
+    """The part that a path names, as `train_images` does. The innermost unambiguous name counts."""
     for name in reversed(path.split("/")):
         if len(parts := {PART_NAMES[word] for word in words(name) if word in PART_NAMES}) == 1:
             return parts.pop()
@@ -56,19 +59,21 @@ class DroppableError(InputError):
     def __init__(self, message: str, key: str = "", expected: bool = False) -> None:
         super().__init__(message)
         self.key = key
-        self.expected = expected  # as a competition's unlabelled test images are
+        self.expected = expected  # true if dropping is normal, as for unlabelled test images
 
 
 @dataclass(frozen=True)
 class Layout:
-    """How the data turned out to be kept."""
+    """The detected layout of the data."""
 
     description: str = ""
-    settings: dict[str, Any] = field(default_factory=dict)  # the `data` keys that say so
+    settings: dict[str, Any] = field(default_factory=dict)  # the `data` keys that select it
 
 
 @dataclass(frozen=True)
 class Listing:
+    """A data set's images and labels, before decoding."""
+
     images: np.ndarray | Sequence[Path]  # uint8 or uint16 (N, H, W, 1, 3 or 4), or files to decode
     labels: np.ndarray  # (N,) class numbers, or (N, K) of 1, 0 and -1 (left out for that class)
     classes: Sequence[str]
@@ -94,6 +99,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class Source:
+    """A data set's files, from which its cache key is made, and the function that reads them."""
+
     files: Sequence[Path]  # the listing's images, or the files that hold its arrays
     read: Callable[[], Listing]
     decodes: bool = False  # whether the listing holds files rather than arrays

@@ -28,7 +28,8 @@ _CONVENTIONS = (
     "missing_files",
     "unlabelled",
 )
-# Keys that only decide which images, labels and groups are read: a fingerprint covers their effect.
+# Keys that only decide which images, labels and groups are read. They may change on resuming,
+# because the data's fingerprint shows whether that made a difference.
 READING_KEYS = ("layout", "manifests", "images", "min_class_images", *_CONVENTIONS)
 
 
@@ -149,16 +150,16 @@ class DataSpec(Settings):
 
     @property
     def borrowed(self) -> bool:
-        """Whether the settings were written for other data, and so apply only where they fit."""
+        """Whether this spec comes from `for_other`. If so, keys that do not fit are ignored."""
         return self._borrowed
 
     @property
     def known_classes(self) -> tuple[str, ...]:
-        """Of the data that borrowed settings were written for."""
+        """For a borrowed spec, the classes of the data that it was written for."""
         return self._known_classes
 
     def for_other(self, path: str | os.PathLike[str], classes: Sequence[str] = ()) -> "DataSpec":
-        """For reading all of other data, in any layout, by this study's conventions."""
+        """A spec that reads all of other data, in any layout, by this one's conventions."""
         kept = {key: getattr(self, key) for key in _CONVENTIONS}
         other = DataSpec(path=os.fspath(path), **kept)
         other._borrowed, other._known_classes = True, tuple(classes)

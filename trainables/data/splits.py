@@ -47,7 +47,7 @@ def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = No
         raise InputError(
             f"data: a classifier needs two classes, but there is only {dataset.classes}"
         )
-    # A stream per step, so that the folds have no bearing on the subset or the test set.
+    # One random stream per step, so that the number of folds changes neither subset nor test set.
     for_limit, for_test, for_folds = np.random.default_rng(spec.seed).spawn(3)
     count = len(dataset.ids)
     splitter = _Splitter(dataset, spec, np.full(count, UNUSED) if earlier is None else earlier)
@@ -62,23 +62,24 @@ def make_split(dataset: Dataset, spec: DataSpec, earlier: np.ndarray | None = No
     fold_ids = np.full(count, UNUSED, np.int8)
     fold_ids[tested[~leaked]] = TEST
     fold_ids[developed] = splitter.folds(developed, len(rows), for_folds)
-    kept = (
-        () if earlier is None else (f"{(earlier[rows] != UNUSED).sum():,} images keep their side",)
-    )
-    notes = (*conflict_notes(dataset, conflicts), *kept, *_leak_notes(dataset, tested[leaked]))
-    split = Split(fold_ids, dataset.notes + notes)
-    if (problem := _shortfall(dataset, split, spec, splitter.groups)) is not None:
+    notes = [*dataset.notes, *conflict_notes(dataset, conflicts)]
+    if earlier is not None:
+        notes.append(f"{(earlier[rows] != UNUSED).sum():,} images keep their side")
+    notes += _leak_notes(dataset, tested[leaked])
+    split = Split(fold_ids, tuple(notes))
+    if (problem := _split_problem(dataset, split, spec, splitter.groups)) is not None:
         raise InputError(problem + _folder_advice(dataset, spec))
     return split
 
 
 class _Splitter:
-    """The steps of a split. Each takes the rows that the one before has left."""
+    """The steps of a split: subset, test set, folds. Each takes the rows that the last one left."""
 
     def __init__(self, dataset: Dataset, spec: DataSpec, earlier: np.ndarray) -> None:
         self.dataset, self.spec = dataset, spec
         self.strata, self.groups = _strata(dataset.labels), groups_of(dataset)
-        # Before any subset is taken, which might leave out the very image that was searched on.
+        # Mark new images whose group an earlier sweep searched on. Do so before `limit` takes a
+        # subset, which might drop the searched image itself.
         related = np.isin(self.groups, self.groups[earlier >= 0])
         self.earlier = np.where(related & (earlier == UNUSED), SEARCHED, earlier)
 
@@ -95,13 +96,14 @@ class _Splitter:
             return np.zeros(len(rows), bool)
         if test == "official":
             held = dataset.parts[rows] == _official_test_part(dataset, spec)
-            return held if spec.name else held | (earlier == TEST)  # a published one gains none
+            # A published test set stays as is.
+            return held if spec.name else held | (earlier == TEST)
         outsized = _outsized(self.groups[rows], test * len(rows))
         pinned = np.select([earlier == TEST, (earlier >= 0) | outsized], [0, 1], FREE)
         return (self._split(rows, (test, 1 - test), random, pinned) == 0) | (earlier == TEST)
 
     def folds(self, rows: np.ndarray, total: int, random: np.random.Generator) -> np.ndarray:
-        """`total` counts the test images too."""
+        """The fold ids of the non-test `rows`. `total` counts the test images too."""
         spec, known = self.spec, np.where(self.earlier == SEARCHED, UNUSED, self.earlier)
         earlier = known[rows]
         if spec.folds > 1:
@@ -153,7 +155,7 @@ def _official_test_part(dataset: Dataset, spec: DataSpec) -> Part:
 
 
 def _strata(labels: np.ndarray) -> np.ndarray:
-    """An image's class; with several, its rarest."""
+    """The class to stratify each image by: for multi-label data, its rarest."""
     if labels.ndim == 1:
         return labels
     present = labels == 1
@@ -182,7 +184,9 @@ def _folder_advice(dataset: Dataset, spec: DataSpec) -> str:
     )
 
 
-def _shortfall(dataset: Dataset, split: Split, spec: DataSpec, groups: np.ndarray) -> str | None:
+def _split_problem(
+    dataset: Dataset, split: Split, spec: DataSpec, groups: np.ndarray
+) -> str | None:
     """Why the split cannot give sound scores, if it cannot."""
     folds = spec.folds
     if spec.test != "none" and not len(split.test):
@@ -204,9 +208,8 @@ def _shortfall(dataset: Dataset, split: Split, spec: DataSpec, groups: np.ndarra
         return None
     lines = []
     for number in np.flatnonzero(~sound):
-        has = (labels[:, number] == 1 if dataset.multilabel else labels == number) & (
-            split.fold_ids >= 0
-        )
+        in_class = labels[:, number] == 1 if dataset.multilabel else labels == number
+        has = in_class & (split.fold_ids >= 0)
         name, distinct = dataset.classes[number], len(np.unique(groups[has]))
         lines.append(f"  {name}: {has.sum()} outside the test set, {distinct} of them independent")
     rule = "images with and without each class" if dataset.multilabel else "an image of each class"

@@ -15,7 +15,7 @@ from trainables.data.source import PART_NAMES, DroppableError, Layout, Listing, 
 from trainables.data.spec import DataSpec, as_list
 from trainables.errors import InputError, examples, listed, suggestion
 
-_RARE_SHARE = 0.05  # with fewer images than this under several labels, they may be slips
+_RARE_SHARE = 0.05  # if a smaller share of images has several labels, they may be mistakes
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Table:
 
 
 def make_rows(count: int, **columns: Any) -> pd.DataFrame:
-    """Of Python objects, since Arrow's strings cannot hold every file name."""
+    """A Table's rows. The dtype is object, as Arrow's strings cannot hold every file name."""
     columns = {"label": "", "split": "train", "group": ""} | columns
     return pd.DataFrame(
         {name: pd.Series(each, range(count), dtype=object) for name, each in columns.items()}
@@ -75,7 +75,7 @@ class _Checks:
     def __init__(self, table: Table, spec: DataSpec) -> None:
         self.table, self.spec = table, spec
         self.rows, self.notes = table.rows.copy(), list(table.notes)
-        self.parted = False  # whether some cell plainly lists several labels
+        self.has_several = False  # whether some cell plainly lists several labels
         self.doubtful: list[str] = []  # cells such as `None` that were taken for no label
 
     def keep_wanted_rows(self) -> None:
@@ -115,7 +115,7 @@ class _Checks:
         except InputError as error:
             raise InputError(f"{self.table.origin}: {error}") from None
         self.rows["label"] = by_value(self.rows["label"], parsed.labels.__getitem__)
-        self.parted, self.doubtful = parsed.parted, parsed.doubtful
+        self.has_several, self.doubtful = parsed.has_several, parsed.doubtful
         self.notes += parsed.notes
 
     def read_splits_and_groups(self) -> None:
@@ -123,7 +123,7 @@ class _Checks:
         self._refuse(rows["id"] == "", "no path")
         parts = by_value(rows["split"], lambda name: PART_NAMES.get(name.lower()))
         unknown = rows[parts.isna()]
-        self._stop(
+        self._raise_if_any(
             (
                 f"{place}: the split is '{split}', not train, val or test"
                 for place, split in zip(unknown["place"], unknown["split"], strict=True)
@@ -132,7 +132,8 @@ class _Checks:
         )
         groups = by_value(rows["group"], tidy)
         self._refuse_merged_cells(groups)
-        # Sweeps that were stored with such a group are read pooled, and must keep their split.
+        # Not when pooled: older sweeps that stored a group such as `NA` are read that way, and must
+        # keep their split.
         written = self.table.label_files and self.spec.subfolders != "pooled"
         if written and (missing := labelling.missing_groups(set(groups.tolist()))):
             self.notes.append(f"'{min(missing)}' names no group, and is read as an empty cell")
@@ -145,7 +146,7 @@ class _Checks:
         rows["group"] = by_value(groups, lambda name: spellings[plain[name].casefold()])
 
     def drop_placeholder_tests(self) -> None:
-        """A competition gives all its test images one label that is no class, such as -1."""
+        """Drop or refuse a test part whose images all have a placeholder label, such as -1."""
         tested = self.rows["part"] == Part.TEST
         found, others = (set(self.rows["label"][each].tolist()) for each in (tested, ~tested))
         if (label := labelling.placeholder(found, others)) is None:
@@ -171,7 +172,7 @@ class _Checks:
             labels[first.Index] = tuple(sorted({*labels.get(first.Index, ()), *row.label}))
             if row.label != first.label:
                 places[first.Index] = f"{first.place} and {row.place}"
-        self._stop(problems)
+        self._raise_if_any(problems)
         if firsts:
             self.rows = self.rows.drop_duplicates("id").copy()
             for name, changes in (("label", labels), ("place", places)):
@@ -186,8 +187,8 @@ class _Checks:
             return bool(self.spec.multilabel)
         count, odd = int(several.sum()), self.rows[several]
         rare = count < _RARE_SHARE * len(several) or (count == 1 and len(several) >= 10)
-        if rare and not self.parted:
-            self._stop(
+        if rare and not self.has_several:
+            self._raise_if_any(
                 (f"{row.place}: {row.id} is {' and '.join(row.label)}" for row in odd.itertuples()),
                 f"Only {count} of {len(several):,} images have several labels. Correct them, or "
                 "set data.multilabel to false to leave them out, or to true if they are meant.",
@@ -224,7 +225,7 @@ class _Checks:
         if self.spec.missing_files == "stop" and missing.any():
             lines = [f"{file}: No such file" for file in self.rows["file"][missing]]
             if missing.all():
-                self._stop(lines, "None exists. Name the images' folder as data.images.")
+                self._raise_if_any(lines, "None exists. Name the images' folder as data.images.")
             advice = "Restore them, or leave their rows out with `data.missing_files: drop`."
             raise DroppableError(self._message(lines, advice), "missing_files")
         self._drop(missing, "their files are missing (see data.missing_files)")
@@ -247,12 +248,14 @@ class _Checks:
 
     def listing(self, multilabel: bool) -> Listing:
         if self.rows.empty:
-            self._stop(["no image is left" if len(self.table.rows) else "it lists no images"])
+            self._raise_if_any(
+                ["no image is left" if len(self.table.rows) else "it lists no images"]
+            )
         labels, groups = self.rows["label"].tolist(), self.rows["group"].tolist()
         classes = sorted(set().union(*set(labels)))
-        self._stop(labelling.near_twins(classes))
+        self._raise_if_any(labelling.misspelt_classes(classes))
         if not classes:
-            self._stop(["no image has a label"])
+            self._raise_if_any(["no image has a label"])
         if any(groups) and (alone := groups.count("")):
             self.notes.append(f"{alone:,} image(s) have no group, and count as independent")
         return Listing(
@@ -266,13 +269,13 @@ class _Checks:
         )
 
     def _refuse_merged_cells(self, groups: pd.Series) -> None:
-        """A spreadsheet saves a merged cell's text in its first row alone."""
+        """Raise if group cells look merged: a spreadsheet saves their text in one row only."""
         written = groups.sort_index()[~self.rows["id"].sort_index().duplicated()]
         named, blank = written[written != ""], written.index[written == ""]
         many = len(blank) > max(len(written) / 4, 1)
         unique = many and by_value(named, str.casefold).is_unique
         if self.table.label_files and unique and written.iloc[0]:
-            self._stop(
+            self._raise_if_any(
                 [f"{self.rows['place'][blank[0]]}: no group, and no group has a second image"],
                 "If the cells were merged, write the group in every row; if there are no groups, "
                 "set data.columns.group to ''.",
@@ -291,9 +294,9 @@ class _Checks:
         return [f"{place}: {reason}" for place in self.rows["place"][faulty].sort_index()]
 
     def _refuse(self, faulty: pd.Series, reason: str) -> None:
-        self._stop(self._lines(faulty, reason))
+        self._raise_if_any(self._lines(faulty, reason))
 
-    def _stop(self, problems: Iterable[str], advice: str = "") -> None:
+    def _raise_if_any(self, problems: Iterable[str], advice: str = "") -> None:
         if problems := list(problems):
             raise InputError(self._message(problems, advice))
 

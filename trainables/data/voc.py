@@ -61,7 +61,9 @@ def read_lists(lists: Path, images: Path, ending: str) -> Listing:
         columns = [_labels(file) for file in files]
         rows = [[column[name] for column in columns] for name in columns[0]]
         if np.max(rows, initial=-1) == 1:  # an unreleased test list holds only zeros
-            ids, labels, parts = [*ids, *columns[0]], labels + rows, parts + [part] * len(rows)
+            ids += columns[0]
+            labels += rows
+            parts += [part] * len(rows)
     if not ids:
         raise UnavailableError(f"{lists} has no lists such as cat_train.txt")
     files = [images / f"{name}.{ending}" for name in ids]

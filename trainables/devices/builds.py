@@ -17,7 +17,7 @@ class Build:
 
 
 def mismatch(build: Build, gpu: Gpu) -> str | None:
-    """Why this build can never train on such a GPU, and the way out."""
+    """Why this build of torch cannot train on this GPU and how to fix that, or None if it can."""
     if build.cuda is None:
         cause = f"torch {build.version} is built without CUDA"
     elif gpu.newest_cuda < int(build.cuda.partition(".")[0]):

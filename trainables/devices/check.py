@@ -26,13 +26,13 @@ MOST_TRIALS = 4  # on one GPU, unless the user asks for more
 GPU_SLOT_HOST_BYTES = 2 * 2**30  # CUDA's libraries take most of it
 _GPU_BYTES_PER_TRIAL = 3.5 * 2**30
 _LOSS_TOLERANCE = 0.02  # relative; with deterministic kernels they should be equal
-_WORTHWHILE = 1.05  # a smaller gain in speed is within the noise of so short a timing
+_MIN_SPEEDUP = 1.05  # a smaller gain in speed is within the noise of so short a timing
 _TIMEOUT_SECONDS = 300  # a first import of torch from a network disk can take minutes
 
 
 @dataclass(frozen=True)
 class Run:
-    """The reference model, trained alone."""
+    """The result of training the reference model with nothing else on the device."""
 
     losses: list[float]  # by epoch
     rate: float  # images a second, once warm
@@ -49,7 +49,7 @@ class Check:
 
     @property
     def graph_fault(self) -> str | None:
-        """Why steps are not to be replayed as CUDA graphs, or None if they are."""
+        """Why CUDA graphs are off, or None if they are on."""
         eager, graphed = self.eager, self.graphed
         if graphed is None:
             return "they need an NVIDIA GPU"
@@ -58,7 +58,7 @@ class Check:
         for ours, theirs in zip(graphed.losses, eager.losses, strict=True):
             if not math.isclose(ours, theirs, rel_tol=_LOSS_TOLERANCE):
                 return f"they gave a loss of {ours:.4f} where eager steps gave {theirs:.4f}"
-        if graphed.rate < _WORTHWHILE * eager.rate:
+        if graphed.rate < _MIN_SPEEDUP * eager.rate:
             return f"they are no faster ({graphed.rate:,.0f} images/s against {eager.rate:,.0f})"
         return None
 
@@ -68,26 +68,26 @@ class Check:
 
     @property
     def trials(self) -> int:
-        """The fewest at once that are about as fast as any number: each then has more memory."""
+        """The fewest trials at once with nearly the best throughput, so each has more memory."""
         best = max(self.rates.values())
-        return min(count for count, rate in self.rates.items() if _WORTHWHILE * rate >= best)
+        return min(count for count, rate in self.rates.items() if _MIN_SPEEDUP * rate >= best)
 
     def slowdown(self, trials: int) -> float:
-        """How many times longer a trial takes as one of so many, than alone."""
+        """How many times longer a trial takes when `trials` run at once than when it runs alone."""
         measured = max(count for count in self.rates if count <= trials)
         return trials * self.rates[1] / self.rates[measured]
 
 
 @dataclass(frozen=True)
-class Breakdown:
+class CheckFailure:
     """What the measuring process reports when it cannot train."""
 
     error: str
     build: Build
 
 
-RESULT: TypeAdapter[Check | Breakdown] = TypeAdapter(
-    Check | Breakdown, config=ConfigDict(ser_json_inf_nan="constants")
+RESULT: TypeAdapter[Check | CheckFailure] = TypeAdapter(
+    Check | CheckFailure, config=ConfigDict(ser_json_inf_nan="constants")
 )
 
 
@@ -97,45 +97,46 @@ def check_gpu(gpu: Gpu, note: Callable[[str], None] | None = None, afresh: bool 
     kind = gpu.name, gpu.driver, version("torch"), version("metenet-sweep"), counts
     file = cache.path(f"devices/{cache.key(kind)}.json")
     file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{file}.lock"):  # the other slots of this machine wait, and so keep still
+    with FileLock(f"{file}.lock"):  # other slots wait here, and so do not disturb the timing
         result = None if afresh else _stored(file, gpu)
         if result is None:
             if note is not None:
                 note(f"Measuring the {gpu.name}. The result is kept for later runs.")
             result = _measure_gpu(gpu, counts)
-            # Any other breakdown may be this one GPU's, or may pass.
+            # Cache a failure only if the torch build is the cause. Others may be temporary, or
+            # affect only this card.
             if isinstance(result, Check) or mismatch(result.build, gpu):
                 file.write_bytes(RESULT.dump_json(result))
-    return _passed(result, gpu)
+    return _require_passed(result, gpu)
 
 
-def _measure_gpu(gpu: Gpu, counts: list[int]) -> Check | Breakdown:
+def _measure_gpu(gpu: Gpu, counts: list[int]) -> Check | CheckFailure:
     result = measure(counts, gpu_environment(gpu))
-    if _had_no_room(result) and counts != [1]:  # another program may have left room for one
+    if _ran_out_of_memory(result) and counts != [1]:  # another program may have left room for one
         result = measure([1], gpu_environment(gpu))
     return replace(result, disturbed=gpu.in_use) if isinstance(result, Check) else result
 
 
-def _had_no_room(result: Check | Breakdown) -> bool:
-    return isinstance(result, Breakdown) and says_out_of_memory(result.error)
+def _ran_out_of_memory(result: Check | CheckFailure) -> bool:
+    return isinstance(result, CheckFailure) and says_out_of_memory(result.error)
 
 
 def gpu_environment(*gpus: Gpu) -> dict[str, str]:
-    """For processes that are to train on these GPUs or not at all."""
+    """The environment for a process that must use these GPUs, and never fall back on the CPU."""
     ids = ",".join(gpu.id for gpu in gpus)
     return DEVICE_ORDER | {"CUDA_VISIBLE_DEVICES": ids, "SWEEP_DEVICE": "cuda"}
 
 
 def retest(gpu: Gpu) -> None:
     """After a crash or a hang: raises GpuError if the reference model fails there too."""
-    if gpu.exclusive:  # the process that asks may be in the way
+    if gpu.exclusive:  # the caller may be the one process that the GPU admits
         return
-    if not _had_no_room(result := measure([1], gpu_environment(gpu))):
-        _passed(result, gpu)
+    if not _ran_out_of_memory(result := measure([1], gpu_environment(gpu))):
+        _require_passed(result, gpu)
 
 
-def _passed(result: Check | Breakdown, gpu: Gpu) -> Check:
-    if isinstance(result, Breakdown):
+def _require_passed(result: Check | CheckFailure, gpu: Gpu) -> Check:
+    if isinstance(result, CheckFailure):
         raise GpuError(mismatch(result.build, gpu) or f"a test run failed ({result.error}).")
     return result
 
@@ -146,7 +147,7 @@ def _trial_counts(gpu: Gpu) -> list[int]:
     return list(range(1, max(min(limits), 1) + 1))
 
 
-def _stored(file: Path, gpu: Gpu) -> Check | Breakdown | None:
+def _stored(file: Path, gpu: Gpu) -> Check | CheckFailure | None:
     try:
         result = RESULT.validate_json(file.read_bytes())
     except (FileNotFoundError, ValueError):
@@ -155,8 +156,8 @@ def _stored(file: Path, gpu: Gpu) -> Check | Breakdown | None:
     return None if outdated else result
 
 
-def measure(counts: list[int], environment: Mapping[str, str]) -> Check | Breakdown:
-    """In a process of its own, which a broken driver may crash or hang, and which frees all."""
+def measure(counts: list[int], environment: Mapping[str, str]) -> Check | CheckFailure:
+    """Run the self-check in a subprocess, which may crash or hang, and frees all its memory."""
     settings = os.environ | ALLOCATOR_ENVIRONMENT | {"OMP_NUM_THREADS": "1", **environment}
     settings.pop("SWEEP_CUDA_GRAPHS", None)
     command = [sys.executable, "-P", "-m", "trainables.devices.measuring", *map(str, counts)]

@@ -23,7 +23,7 @@ def usable_memory(root: Path = Path("/")) -> int:
 
 
 def _limit_files(root: Path) -> Iterator[Path]:
-    """Of this process's cgroup and all above it: SLURM limits the job, some levels up."""
+    """The memory limit files of this process's cgroup and its ancestors, which SLURM uses."""
     membership = root / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, path = line.split(":", 2)

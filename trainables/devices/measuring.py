@@ -1,6 +1,6 @@
-"""The self-check's process. Its arguments are the numbers of trials to time side by side.
+"""The self-check's subprocess. Its arguments are the numbers of concurrent trials to time.
 
-It prints a Check or a Breakdown as JSON. It never touches the GPU itself, so that it can fork a
+It prints a Check or a CheckFailure as JSON. It never touches the GPU itself, so that it can fork a
 process for each trial, which then need not import torch again.
 """
 
@@ -15,7 +15,7 @@ import torch
 import torch._dynamo  # or every process would import it at its first optimiser step
 
 from trainables.devices.builds import Build
-from trainables.devices.check import RESULT, Breakdown, Check, Run
+from trainables.devices.check import RESULT, Check, CheckFailure, Run
 from trainables.devices.messages import first_line
 from trainables.devices.reference import BATCH, reference_trial
 from trainables.jobs import Recorder
@@ -78,7 +78,7 @@ def _compare_steps() -> Check:
 
 
 def _short_trials(steps: int, graphs: bool) -> float:
-    """Images a second, with each trial's set-up and validation: that is when a neighbour gains."""
+    """Images a second including set-up and validation, when other trials can use the idle GPU."""
     started, trials = time.perf_counter(), 0
     while (seconds := time.perf_counter() - started) < _ROUND_SECONDS:
         _train(steps, 1, graphs, validated=True)
@@ -87,10 +87,10 @@ def _short_trials(steps: int, graphs: bool) -> float:
 
 
 if __name__ == "__main__":
-    result: Check | Breakdown
+    result: Check | CheckFailure
     try:
         result = measure([int(word) for word in sys.argv[1:]])
     except Exception as error:
         build = Build(str(torch.__version__), torch.version.cuda, torch.cuda.get_arch_list())
-        result = Breakdown(first_line(error), build)
+        result = CheckFailure(first_line(error), build)
     print(RESULT.dump_json(result).decode())

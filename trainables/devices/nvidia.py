@@ -18,7 +18,7 @@ _BUSY_PERCENT = 20  # a desktop alone stays below this
 
 @dataclass(frozen=True)
 class Gpu:
-    id: str  # its word in CUDA_VISIBLE_DEVICES
+    id: str  # as written in CUDA_VISIBLE_DEVICES
     name: str
     driver: str
     newest_cuda: int  # the newest major release of CUDA that the driver runs
@@ -36,7 +36,7 @@ def gpu_ids() -> list[str]:
         return []
     except pynvml.NVMLError as error:
         if isinstance(error, pynvml.NVMLError_DriverNotLoaded) and not _has_card():
-            return []  # a GPU machine's system, on one without a GPU
+            return []  # the driver's library is installed, but there is no card
         raise GpuError(
             f"the NVIDIA driver does not answer ({error}). Restart, or reinstall it."
         ) from None

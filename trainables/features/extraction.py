@@ -39,7 +39,7 @@ class Extractor:
         return np.concatenate([np.load(cache.path(entry) / f"{layer}.npy") for entry, _ in chunks])
 
     def chunks(self, rows: np.ndarray) -> list[tuple[str, np.ndarray]]:
-        """Each cache entry's name covers the weights, the preprocessing and the pixels."""
+        """(cache entry, rows) for each chunk, keyed by the weights, preprocessing and pixels."""
         size = int(np.clip(len(rows) // _CHUNKS, *_CHUNK_ROWS))
         parts = [rows[start : start + size] for start in range(0, len(rows), size)]
         recipe = _FORMAT, self.weights, self.model.preprocessing, self.dataset.shape.size

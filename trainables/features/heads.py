@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from trainables.features.network import Fitted, Margins, Neighbours
+from trainables.features.network import FittedHead, LinearSvm, NearestNeighbours
 from trainables.models.catalogue import FeatureOptions
 
 
@@ -21,29 +21,29 @@ def fit_head(
     labels: np.ndarray,
     classes: int,
     heartbeat: Callable[[float], None],
-) -> Fitted:
+) -> FittedHead:
     columns = labels if labels.ndim == 2 else labels[:, None] == np.arange(classes)
     if options.classifier == "svm":
-        return _margins(options, features, columns.astype(np.int8), heartbeat)
+        return _fit_svm(options, features, columns.astype(np.int8), heartbeat)
     buffers = {"known": _tensor(features), "present": _tensor(columns == 1)}
     if labels.ndim == 2:
         buffers["hidden"] = 1e30 * _tensor(labels.T < 0)
-    return Neighbours(options.k, **buffers)
+    return NearestNeighbours(options.k, **buffers)
 
 
-def _margins(
+def _fit_svm(
     options: FeatureOptions,
     features: np.ndarray,
     columns: np.ndarray,
     heartbeat: Callable[[float], None],
-) -> Margins:
+) -> LinearSvm:
     scaler = StandardScaler()
     scaled = scaler.fit_transform(features.astype(np.float64))
     count, width = scaled.shape
-    # Up to a few images per feature the dual is faster, and at this tolerance reaches the same fit.
+    # With up to 4 images per feature the dual solver is faster, and at this tolerance fits as well.
     solver: dict[str, Any] = {"dual": True, "tol": 0.01} if count <= 4 * width else {"dual": False}
-    # liblinear penalises the intercept like a weight, and a rare class needs a large one. Giving
-    # it a feature as long as all the others together sets it nearly free.
+    # liblinear penalises the intercept like a weight, and a rare class needs a large one. Scaling
+    # its constant feature to the norm of all the others makes that penalty negligible.
     solver["intercept_scaling"] = math.sqrt(width)
     weights, offsets = [], []
     for number, column in enumerate(columns.T):
@@ -55,7 +55,7 @@ def _margins(
             svm.fit(scaled[known], column[known])
         weights.append(svm.coef_[0] / scaler.scale_)
         offsets.append(svm.intercept_[0])
-    return Margins(
+    return LinearSvm(
         mean=_tensor(scaler.mean_), weights=_tensor(np.array(weights).T), offsets=_tensor(offsets)
     )
 

@@ -39,40 +39,40 @@ def _checkpoint(head: torch.nn.Module) -> bytes:
 
 
 class FeatureLearner(Learner):
-    def __init__(self, trial: TrainJob, link: Link) -> None:
-        super().__init__(trial, link)
-        assert isinstance(trial.model, FeatureOptions)
-        self.options = options = trial.model
-        weights = trial.assets["weights"]
-        self.extractor = _extractor(trial.images, weights, options.backbone, options.input_size)
-        self.seen = np.union1d(trial.train, trial.validation)  # the same rows for every fold
+    def __init__(self, job: TrainJob, link: Link) -> None:
+        super().__init__(job, link)
+        assert isinstance(job.model, FeatureOptions)
+        self.options = options = job.model
+        weights = job.assets["weights"]
+        self.extractor = _extractor(job.images, weights, options.backbone, options.input_size)
+        self.development = np.union1d(job.train, job.validation)  # the same rows for every fold
         self.head = unfitted_head(options)
-        if trial.checkpoint is not None:
-            self.head.load_state_dict(torch.load(io.BytesIO(trial.checkpoint), weights_only=True))
+        if job.checkpoint is not None:
+            self.head.load_state_dict(torch.load(io.BytesIO(job.checkpoint), weights_only=True))
             self.head.to(self.device.where)
 
     @functools.cached_property
     def features(self) -> np.ndarray:
-        """Of the rows in `seen`."""
-        return self._extract(self.seen, self.options.layer)
+        """The features of `development`, the training and validation rows together."""
+        return self._extract(self.development, self.options.layer)
 
     def fit(self) -> TrainResult:
-        trial = self.trial
-        features, labels = self._features(trial.train), self.dataset.labels[trial.train]
+        job = self.job
+        features, labels = self._features(job.train), self.dataset.labels[job.train]
         started = time.perf_counter()
         head = fit_head(
             self.options, features, labels, len(self.dataset.classes), self.link.heartbeat
         )
-        checkpoint = _checkpoint(head) if trial.keep_weights else None
+        checkpoint = _checkpoint(head) if job.keep_weights else None
         self.head = head.to(self.device.where)
-        logits = self.logits(trial.validation) if len(trial.validation) else None
+        logits = self.logits(job.validation) if len(job.validation) else None
         scores = {} if logits is None else self.validate(logits)
         metrics = {f"val_{name}": value for name, value in scores.items()}
         self.link.send(Epoch(1, time.perf_counter() - started, metrics))
         fitted = sum(buffer.numel() for buffer in self.head.buffers())
         return TrainResult(
             epochs=1,
-            score=scores.get(trial.metric, np.nan),
+            score=scores.get(job.metric, np.nan),
             loss=scores.get("loss", np.nan),
             best_epoch=1,
             done=True,
@@ -88,7 +88,7 @@ class FeatureLearner(Learner):
         return torch.cat([self.head(batch) for batch in batches]).cpu().numpy()
 
     def recrops(self, rows: np.ndarray) -> np.ndarray:
-        both = (self._extract(each, "penultimate") for each in (self.seen, rows))
+        both = (self._extract(each, "penultimate") for each in (self.development, rows))
         return find_recrops(*both)
 
     def classifier(self) -> Classifier:
@@ -99,19 +99,20 @@ class FeatureLearner(Learner):
 
     def pace(self) -> ProbeResult:
         layer = self.options.layer
-        rows = self.seen[: 4 if self.device.where.type == "cpu" else self.extractor.batch_size]
+        count = 4 if self.device.where.type == "cpu" else self.extractor.batch_size
+        rows = self.development[:count]
         width = self.extractor.run(rows)[layer].cpu().shape[1]  # also loads the kernels
         started = time.perf_counter()
         self.extractor.run(rows)[layer].cpu()
         per_image = (time.perf_counter() - started) / len(rows)
-        chunks = self.extractor.chunks(self.seen)
+        chunks = self.extractor.chunks(self.development)
         missing = sum(len(part) for entry, part in chunks if not cache.path(entry).exists())
-        fitting = _SVM_SECONDS * len(self.trial.train) * width * len(self.dataset.classes)
+        fitting = _SVM_SECONDS * len(self.job.train) * width * len(self.dataset.classes)
         return ProbeResult(fitting, 0, per_image * missing, per_image)
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
-        if np.isin(rows, self.seen).all():
-            return self.features[np.searchsorted(self.seen, rows)]
+        if np.isin(rows, self.development).all():
+            return self.features[np.searchsorted(self.development, rows)]
         return self._extract(rows, self.options.layer)
 
     def _extract(self, rows: np.ndarray, layer: str) -> np.ndarray:

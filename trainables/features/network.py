@@ -11,11 +11,11 @@ from trainables.models.classifier import Assets
 from trainables.models.reference import create, load_weights
 from trainables.models.weights import source_of
 
-_DOUBT = 0.1  # added to each count of votes, so that its logarithm is finite
+_PSEUDOCOUNT = 0.1  # added to each count of votes, so that its logarithm is finite
 
 
 class Backbone(nn.Module):
-    """Gives every layer that a study can choose, from one pass."""
+    """A pretrained network that returns both its penultimate features and its logits."""
 
     def __init__(self, options: FeatureOptions, shape: Shape, assets: Assets) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class Backbone(nn.Module):
             load_weights(self.body, assets["weights"], with_head=True)
         self.preprocessing = self.body.preprocessing
         self.top: nn.Module | None = None
-        if not hasattr(self.body, "forward_head"):  # torchvision's end in a linear layer
+        if not hasattr(self.body, "forward_head"):  # torchvision's models end in a linear layer
             name = [n for n, each in self.body.named_modules() if isinstance(each, nn.Linear)][-1]
             self.top = self.body.get_submodule(name)
             self.body.set_submodule(name, nn.Identity())
@@ -38,8 +38,8 @@ class Backbone(nn.Module):
         return {"penultimate": pooled, "logits": self.body.forward_head(maps)}
 
 
-class Fitted(nn.Module):
-    """A head whose buffers get their shapes from fitting, and so from the state that is loaded."""
+class FittedHead(nn.Module):
+    """A head whose buffers' shapes depend on the data, so loading a state dict creates them."""
 
     def __init__(self, **buffers: Tensor) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Fitted(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
 
-class Margins(Fitted):
+class LinearSvm(FittedHead):
     """One linear SVM per class."""
 
     mean: Tensor
@@ -64,10 +64,12 @@ class Margins(Fitted):
         return (features - self.mean) @ self.weights + self.offsets
 
 
-class Neighbours(Fitted):
-    known: Tensor  # (N, features)
-    present: Tensor  # (N, K) of 1 and 0
-    hidden: Tensor  # multi-label only: (K, N), large where an image is left out for a class
+class NearestNeighbours(FittedHead):
+    """k nearest neighbours. The logits are the logarithms of the vote counts, or of their odds."""
+
+    known: Tensor  # (N, features) of the training images
+    present: Tensor  # (N, K): their labels, as 1 and 0
+    hidden: Tensor  # multi-label only: (K, N), added to distances to exclude unknown labels
 
     def __init__(self, k: int, **buffers: Tensor) -> None:
         super().__init__(**buffers)
@@ -78,15 +80,17 @@ class Neighbours(Fitted):
         # Squared distances, less the query's own norm, which changes no order.
         distances = self.known.square().sum(1) - 2 * features @ self.known.T
         if not hasattr(self, "hidden"):
-            return (self.present[distances.topk(k, largest=False).indices].sum(1) + _DOUBT).log()
+            return (
+                self.present[distances.topk(k, largest=False).indices].sum(1) + _PSEUDOCOUNT
+            ).log()
         nearest = (distances[:, None] + self.hidden).topk(k, largest=False).indices  # (B, K, k)
         classes = torch.arange(len(self.hidden), device=features.device)[:, None]
         votes = self.present[nearest, classes].sum(2)
-        return ((votes + _DOUBT) / (k - votes + _DOUBT)).log()
+        return ((votes + _PSEUDOCOUNT) / (k - votes + _PSEUDOCOUNT)).log()
 
 
 class Frozen(nn.Module):
-    def __init__(self, backbone: Backbone, layer: str, head: Fitted) -> None:
+    def __init__(self, backbone: Backbone, layer: str, head: FittedHead) -> None:
         super().__init__()
         self.backbone, self.layer, self.head = backbone, layer, head
         self.preprocessing = backbone.preprocessing
@@ -95,8 +99,8 @@ class Frozen(nn.Module):
         return self.head(self.backbone(images)[self.layer])
 
 
-def unfitted_head(options: FeatureOptions) -> Fitted:
-    return Margins() if options.classifier == "svm" else Neighbours(options.k)
+def unfitted_head(options: FeatureOptions) -> FittedHead:
+    return LinearSvm() if options.classifier == "svm" else NearestNeighbours(options.k)
 
 
 def frozen(options: FeatureOptions, shape: Shape, assets: Assets) -> nn.Module:

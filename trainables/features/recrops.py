@@ -1,12 +1,12 @@
-"""Test images that show a development image's photo, cropped otherwise.
+"""Finding test images that are other crops of a training or validation image.
 
 Thumbnails miss these, but a pretrained network's features hardly change with the crop.
 """
 
 import numpy as np
 
-# A recrop and its original are compared with their tenth nearest look-alikes. The pair must be at
-# most 0.75 times as far apart, and its cosine similarity must be higher by 0.35.
+# A test image and its nearest development image are a recrop if, compared with their tenth
+# neighbours, they are at most 0.75 times as far apart and their cosine similarity is 0.35 higher.
 _RANK, _RATIO, _MARGIN = 10, 0.75, 0.35
 _SAMPLE = 5000  # development images from which the whitening is estimated
 _CHUNK = 2**23  # distances held at once
@@ -17,20 +17,20 @@ def find_recrops(development: np.ndarray, test: np.ndarray) -> np.ndarray:
 
     It sees no labels and no predictions, so it cannot favour the images that a model gets right.
     """
-    if len(development) <= 2 * _RANK or not len(test):  # too few to tell how near look-alikes are
+    if len(development) <= 2 * _RANK or not len(test):  # too few to have a tenth neighbour
         return np.zeros(len(test), bool)
     development, test = _whitened(development, test)
     nearest, distance, around_test = _neighbours(test, development, _RANK + 1)
     originals, which = np.unique(nearest, return_inverse=True)
     # The first neighbour of a development image is itself.
     around_original = _neighbours(development[originals], development, _RANK + 1)[2][which]
-    look_alike = (around_test + around_original) / 2
-    margin = (look_alike**2 - distance**2) / 2  # for unit vectors, the difference of the cosines
-    return (distance < _RATIO * look_alike) & (margin > _MARGIN)
+    neighbour = (around_test + around_original) / 2
+    margin = (neighbour**2 - distance**2) / 2  # for unit vectors, the difference of the cosines
+    return (distance < _RATIO * neighbour) & (margin > _MARGIN)
 
 
 def _whitened(development: np.ndarray, test: np.ndarray) -> list[np.ndarray]:
-    """Unit vectors in which what many images share, such as their class, counts for less."""
+    """PCA-whitened unit vectors, in which what many images share, such as a class, counts less."""
     sample = development[:: len(development) // _SAMPLE + 1].astype(np.float64)
     mean = sample.mean(0)
     variances, axes = np.linalg.eigh(np.cov(sample, rowvar=False))

@@ -26,7 +26,7 @@ def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
         return calibration(logits).astype(np.float32)
 
     train = np.sort(np.random.default_rng(0).permutation(job.final.train)[:TRAIN_SAMPLE])
-    train_probabilities = predict(train)  # first, so that a broken model costs no look at the test
+    train_probabilities = predict(train)  # first, so that a broken model never sees the test set
     test, rows = Split(job.fold_ids).test, np.arange(len(dataset.ids))
     test_probabilities = predict(test)
     kept = ~_recrops(job, learner, test)
@@ -54,6 +54,7 @@ def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
 
 
 def _recrops(job: EvaluationJob, learner: Learner, test: np.ndarray) -> np.ndarray:
+    """Which test images to leave out as crops of training images. None of a published set are."""
     if job.published or not len(test):
         return np.zeros(len(test), bool)
     if (found := learner.recrops(test)).any():

@@ -19,7 +19,7 @@ _KERNELS = 64
 
 
 def first_kernels(model: Classifier) -> np.ndarray:
-    """Of the first convolution wider than one pixel."""
+    """The filters of the first convolution that is wider than one pixel."""
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d) and max(layer.kernel_size) > 1:
             return layer.weight[:_KERNELS].detach().cpu().contiguous().numpy()
@@ -27,11 +27,11 @@ def first_kernels(model: Classifier) -> np.ndarray:
 
 
 def gather_pictures(model: Classifier, dataset: Dataset, evidence: Evidence) -> Pictures:
-    rows, chances = evidence.test_rows, evidence.test_probabilities
+    rows, probabilities = evidence.test_rows, evidence.test_probabilities
     if not len(rows):
-        rows, chances = evidence.validation_rows, evidence.validation_probabilities
+        rows, probabilities = evidence.validation_rows, evidence.validation_probabilities
     examples = evidence.examples[:_EXAMPLES]
-    mistakes = rows[worst_mistakes(dataset.labels[rows], chances)[:_EXAMPLES]]
+    mistakes = rows[worst_mistakes(dataset.labels[rows], probabilities)[:_EXAMPLES]]
     chosen = np.unique([*_samples(dataset, evidence.train_rows), *examples, *mistakes])
 
     shape = dataset.shape
@@ -46,11 +46,11 @@ def _samples(dataset: Dataset, rows: np.ndarray) -> list[int]:
     rows = np.random.default_rng(0).permutation(rows)
     labels, classes = dataset.labels[rows], len(dataset.classes)
     each = min(max(_SAMPLES // classes, 1), 8)
-    return [
-        row
-        for number in range(min(classes, _SAMPLES))
-        for row in rows[labels[:, number] == 1 if dataset.multilabel else labels == number][:each]
-    ]
+    samples: list[int] = []
+    for number in range(min(classes, _SAMPLES)):
+        in_class = labels[:, number] == 1 if dataset.multilabel else labels == number
+        samples.extend(rows[in_class][:each])
+    return samples
 
 
 @torch.no_grad()
@@ -58,14 +58,14 @@ def _feature_maps(model: Classifier, image: np.ndarray) -> tuple[list[str], np.n
     """The outputs of convolutions spread over the network's depth."""
     outputs: dict[str, torch.Tensor] = {}
 
-    def keeper(name: str) -> object:
+    def hook_for(name: str) -> object:
         def keep(layer: nn.Module, inputs: object, output: torch.Tensor) -> None:
             outputs.setdefault(name, output[:1, :_MAPPED_CHANNELS].float().clone())
 
         return keep
 
     hooks = [
-        layer.register_forward_hook(keeper(name))  # type: ignore[arg-type]
+        layer.register_forward_hook(hook_for(name))  # type: ignore[arg-type]
         for name, layer in model.network.named_modules()
         if isinstance(layer, nn.Conv2d)
     ]

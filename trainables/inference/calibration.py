@@ -1,4 +1,4 @@
-"""Turning logits, margins or votes into probabilities that mean what they say."""
+"""Temperature scaling, which turns logits, SVM margins or votes into calibrated probabilities."""
 
 from dataclasses import dataclass
 
@@ -23,9 +23,10 @@ class Calibration:
 
 
 def calibrate(logits: np.ndarray, labels: np.ndarray) -> Calibration:
-    """Fit on validation predictions.
+    """Fit a scale to validation predictions.
 
-    A scale alone changes no decision, so the test scores the very rule that the search chose.
+    A scale without an offset changes no predicted label, so the test scores the same classifier
+    that the search chose.
     """
     if labels.ndim == 1:
         return Calibration([_scale(logits, labels)], [0.0], False)
@@ -35,12 +36,15 @@ def calibrate(logits: np.ndarray, labels: np.ndarray) -> Calibration:
 
 
 def _scale(logits: np.ndarray, labels: np.ndarray) -> float:
-    """Targets stop short of 1 as Platt's do: a hundred right answers justify 99%, not 100%."""
+    """The inverse temperature with the least cross-entropy.
+
+    Targets are smoothed as in Platt scaling: a hundred right answers justify 99%, not 100%.
+    """
     from scipy.optimize import minimize_scalar
     from scipy.special import logsumexp
 
-    logits, doubt = logits.astype(np.float64), 2 / (len(labels) + 2)
-    wanted = (1 - doubt) * logits[np.arange(len(labels)), labels] + doubt * logits.mean(1)
+    logits, smoothing = logits.astype(np.float64), 2 / (len(labels) + 2)
+    wanted = (1 - smoothing) * logits[np.arange(len(labels)), labels] + smoothing * logits.mean(1)
     fit = minimize_scalar(
         lambda log: np.mean(logsumexp(np.exp(log) * logits, 1) - np.exp(log) * wanted),
         bounds=np.log(_SCALES),

@@ -21,7 +21,9 @@ _INPUT = "images"
 _CALIBRATION_BATCH = 8
 
 
-class _Shipped(torch.nn.Module):
+class _Exported(torch.nn.Module):
+    """The classifier with its calibration and any confidence threshold, as one module to export."""
+
     def __init__(self, predictor: Predictor, threshold: float | None) -> None:
         super().__init__()
         calibration = predictor.card.calibration
@@ -31,11 +33,15 @@ class _Shipped(torch.nn.Module):
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
         scaled = self.classifier(images) * self.scale + self.offset
-        chances = scaled.sigmoid() if self.multilabel else scaled.softmax(1)
+        probabilities = scaled.sigmoid() if self.multilabel else scaled.softmax(1)
         if self.threshold is None:
-            return (chances,)
-        sure = torch.maximum(chances, 1 - chances).amin(1) if self.multilabel else chances.amax(1)
-        return chances, sure >= self.threshold
+            return (probabilities,)
+        confidence = (
+            torch.maximum(probabilities, 1 - probabilities).amin(1)
+            if self.multilabel
+            else probabilities.amax(1)
+        )
+        return probabilities, confidence >= self.threshold
 
 
 @contextlib.contextmanager
@@ -49,17 +55,18 @@ def _quietly() -> Iterator[None]:
 
 
 def write_onnx(predictor: Predictor, file: Path, threshold: float | None) -> None:
-    """With a threshold, a second output says which images are decided automatically."""
+    """With a threshold, a second output, `accepted`, says which predictions reach it."""
     card = predictor.card
     predictor.classifier.cpu()
     example = torch.zeros(2, *card.shape.size, card.shape.channels, dtype=torch.uint8)
+    outputs = ["probabilities"] if threshold is None else ["probabilities", "accepted"]
     try:
         with _quietly():
             program = torch.onnx.export(
-                _Shipped(predictor, threshold).eval(),
+                _Exported(predictor, threshold).eval(),
                 (example,),
                 input_names=[_INPUT],
-                output_names=["probabilities", "accepted"][: 1 + (threshold is not None)],
+                output_names=outputs,
                 dynamic_shapes=({0: "batch"},),
                 dynamo=True,
                 verbose=False,
@@ -77,13 +84,13 @@ def write_onnx(predictor: Predictor, file: Path, threshold: float | None) -> Non
         "input": "The whole image, upright, resized bicubically; RGB or grey, from 0 to 255.",
         "white": str(card.white),
     }
-    onnx.helper.set_model_props(
-        model, facts | ({} if threshold is None else {"threshold": repr(threshold)})
-    )
+    if threshold is not None:
+        facts["threshold"] = repr(threshold)
+    onnx.helper.set_model_props(model, facts)
     onnx.save(model, file)
 
 
-class _Calibration(quantization.CalibrationDataReader):
+class _QuantisationData(quantization.CalibrationDataReader):
     def __init__(self, images: np.ndarray) -> None:
         starts = range(0, len(images), _CALIBRATION_BATCH)
         self.batches = ({_INPUT: images[at : at + _CALIBRATION_BATCH]} for at in starts)
@@ -97,7 +104,7 @@ def quantise(source: Path, target: Path, images: np.ndarray) -> None:
         quantization.quantize_static(
             source,
             target,
-            _Calibration(images),
+            _QuantisationData(images),
             op_types_to_quantize=["Conv", "Gemm", "Relu", "Clip", "MaxPool"],
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,

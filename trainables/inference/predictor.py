@@ -29,6 +29,8 @@ from trainables.training.device import pick_device
 
 @dataclass(frozen=True)
 class Card:
+    """The contents of card.json: what it takes to rebuild a winner and preprocess its input."""
+
     model: dict[str, Any]
     shape: Shape
     views: Views
@@ -81,14 +83,18 @@ class Predictor:
         """For image files of any size, or folders of them."""
         files, shape, classes = find_images(paths), self.card.shape, self.card.classes
         batches = decode_files(files, shape.size, shape.channels, self.card.white)
-        chances = np.concatenate([self.probabilities(batch.pixels) for batch in batches])
+        probabilities = np.concatenate([self.probabilities(batch.pixels) for batch in batches])
         labels: list[Any]
         if self.card.calibration.multilabel:
-            labels = [[classes[number] for number in np.flatnonzero(row > 0.5)] for row in chances]
+            labels = [
+                [classes[number] for number in np.flatnonzero(row > 0.5)] for row in probabilities
+            ]
         else:
-            labels = [classes[number] for number in chances.argmax(1)]
-        sure = confidence_of(chances, self.card.calibration.multilabel).tolist()
-        return [Prediction(*each) for each in zip(map(str, files), labels, sure, strict=True)]
+            labels = [classes[number] for number in probabilities.argmax(1)]
+        confidences = confidence_of(probabilities, self.card.calibration.multilabel).tolist()
+        return [
+            Prediction(*each) for each in zip(map(str, files), labels, confidences, strict=True)
+        ]
 
     def probabilities(self, images: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Calibrated float32 (N, K) for uint8 (N, H, W, C) images, or for those rows of them."""

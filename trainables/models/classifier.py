@@ -25,7 +25,7 @@ class Preprocessing:
     mean: tuple[float, ...] | None = None  # of pixels in [0, 1]; None leaves it to the recipe
     std: tuple[float, ...] | None = None
     interpolation: str = "bicubic"
-    channels_last: bool = True  # faster, but `view` cannot flatten it
+    channels_last: bool = True  # faster, but breaks models that flatten with `Tensor.view`
 
 
 class Classifier(nn.Module):
@@ -67,7 +67,10 @@ class Classifier(nn.Module):
 
 
 def _breaks_in_channels_last(layer: nn.Module) -> bool:
-    """On a CPU, torch's backward pass writes out of bounds for less than a vector of channels."""
+    """Whether this is a strided 1×1 convolution with under 16 input channels.
+
+    In channels_last on a CPU, torch's backward pass for such a layer writes out of bounds.
+    """
     if not isinstance(layer, nn.Conv2d):
         return False
     return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < 16
@@ -93,7 +96,7 @@ def channels_last(model: Classifier) -> Classifier:
 def with_head(
     body: Sequence[nn.Module], shape: Shape, head: Callable[[int], list[nn.Module]]
 ) -> nn.Sequential:
-    """`head` is told how many values the body gives for one image."""
+    """The body, flattened, then the layers that `head` builds for that number of features."""
     network = nn.Sequential(*body, nn.Flatten())
     try:
         with torch.no_grad():

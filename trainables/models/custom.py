@@ -1,4 +1,4 @@
-"""The user's own model, `file.py:function`, which travels with the modules that it imports."""
+"""The user's own model, `file.py:function`, which is copied along with the modules it imports."""
 
 import ast
 import copy
@@ -39,7 +39,7 @@ def code_files(file: Path) -> list[Path]:
 
 
 def store_code(file: Path, function: str, keys: list[str]) -> str:
-    """Check the call against the source, and return the cache entry of a copy of it."""
+    """Check that `function` accepts `keys`, cache its source files and return the entry."""
     if not file.is_file():
         hint = nearest(file.name, [each.name for each in file.parent.glob("*.py")])
         raise InputError(f"model.name: {file} does not exist. {hint}")
@@ -99,7 +99,7 @@ def custom(options: "CustomOptions", shape: "Shape", assets: "Assets") -> "nn.Mo
 
     from trainables.models.classifier import Classifier, Preprocessing, channels_last
 
-    with torch.device("cpu"):  # the module is kept, also if this model is built on `meta`
+    with torch.device("cpu"):  # the import is cached, so its tensors must not land on `meta`
         build = getattr(_load(assets["code"], options.file.name), options.function)
     network = build(**vars(shape), **options.arguments)
     if not isinstance(network, torch.nn.Module):
@@ -112,15 +112,18 @@ def custom(options: "CustomOptions", shape: "Shape", assets: "Assets") -> "nn.Mo
         )
     try:
         with torch.no_grad():
-            trial = channels_last(Classifier(copy.deepcopy(network), shape.channels))
-            trial(torch.zeros(2, *shape.size, shape.channels))
+            check = channels_last(Classifier(copy.deepcopy(network), shape.channels))
+            check(torch.zeros(2, *shape.size, shape.channels))
     except (RuntimeError, TypeError):
         network.preprocessing = Preprocessing(channels_last=False)  # type: ignore[assignment]
     return network
 
 
 def _load(folder: Path, name: str) -> Any:
-    """A warm slot serves several sweeps, whose modules may have the same names."""
+    """Import the model's file.
+
+    A slot serves several sweeps, whose modules may share names, so the last one's are unloaded.
+    """
     loaded = sys.modules.get(_MODULE)
     if loaded is not None and loaded.__file__ == str(folder / name):
         return loaded

@@ -20,7 +20,8 @@ class ModelOptions(Settings):
     # `module:class` of the Learner that fits it.
     learner: ClassVar[str] = "trainables.training.loop:NetworkLearner"
     has_epochs: ClassVar[bool] = True
-    # Whether its code is known to do the same in every step, which lets training take shortcuts.
+    # Whether every step is known to run the same kernels, which CUDA graphs and other speed-ups
+    # need.
     built_in: ClassVar[bool] = True
     # The side that larger image files are reduced to, unless `data.size` says otherwise.
     largest_side: ClassVar[int] = 64
@@ -41,7 +42,7 @@ class ModelOptions(Settings):
     def fetch_assets(self) -> dict[str, str]:
         """Put what the builder needs in the cache, and name the entries by role.
 
-        The driver calls this once. A `code` entry identifies the model and is saved with the
+        The controller calls this once. A `code` entry identifies the model and is saved with the
         winner; a `weights` entry is absent when a saved winner is rebuilt.
         """
         return {}

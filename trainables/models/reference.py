@@ -38,7 +38,7 @@ class AveragePool(nn.Module):
 
 
 def _averaging(inputs: int, outputs: int, device: torch.device) -> Tensor:
-    """(outputs, inputs): at one common length, each output averages the inputs it overlaps."""
+    """The (outputs, inputs) matrix in which each output averages the inputs that it overlaps."""
     input_starts = torch.arange(inputs, device=device) * outputs
     output_starts = torch.arange(outputs, device=device)[:, None] * inputs
     overlaps = (input_starts + outputs > output_starts) & (input_starts < output_starts + inputs)
@@ -50,7 +50,7 @@ def reference(options: ReferenceOptions, shape: Shape, assets: Assets) -> nn.Mod
     network = create(source, shape, options.input_size, options.pretrained, shape.classes)
     if "weights" in assets:
         load_weights(network, assets["weights"], with_head=False)
-    if options.pretrained:  # a new head starts silent, so its first gradients spare the body
+    if options.pretrained:  # start the head near zero, to protect the pretrained weights
         for parameter in head_parameters(network):
             nn.init.normal_(parameter, std=1e-3)
     return network
@@ -59,7 +59,7 @@ def reference(options: ReferenceOptions, shape: Shape, assets: Assets) -> nn.Mod
 def create(
     source: str, shape: Shape, side: int | None, pretrained: bool, classes: int | None = None
 ) -> nn.Module:
-    """With its `preprocessing`. Without `classes` it keeps the head that its weights have."""
+    """Build a network and set its `preprocessing`. Without `classes` it keeps its original head."""
     network: Any
     if source.startswith(TIMM):
         import timm
@@ -67,7 +67,7 @@ def create(
         network = timm.create_model(source.removeprefix(TIMM), num_classes=classes)
         own = network.pretrained_cfg
         mode = "bicubic" if own["interpolation"] == "bicubic" else "bilinear"
-        wanted = Preprocessing(tuple(own["input_size"][1:]), own["mean"], own["std"], mode)
+        preprocessing = Preprocessing(tuple(own["input_size"][1:]), own["mean"], own["std"], mode)
         fixed = own.get("fixed_input_size", False)
     else:
         from torchvision import models
@@ -76,17 +76,17 @@ def create(
         extras = {"aux_logits": False, "transform_input": pretrained, "init_weights": True}
         extras = extras if source == "googlenet" else {}
         network = models.get_model(source, num_classes=classes or 1000, **extras)
-        wanted, fixed = _IMAGENET, False
+        preprocessing, fixed = _IMAGENET, False
         if source == "alexnet":
             network.avgpool = AveragePool(*network.avgpool.output_size)
 
     if side is not None:
-        wanted = replace(wanted, size=(side, side))
+        preprocessing = replace(preprocessing, size=(side, side))
     elif not fixed and not (pretrained and min(shape.size) < _LARGE_ENOUGH):
-        wanted = replace(
-            wanted, size=(max(shape.size[0], _SMALLEST), max(shape.size[1], _SMALLEST))
+        preprocessing = replace(
+            preprocessing, size=(max(shape.size[0], _SMALLEST), max(shape.size[1], _SMALLEST))
         )
-    network.preprocessing = wanted
+    network.preprocessing = preprocessing
     return network
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def shift_and_flip(pixels: Tensor, mirrored: Tensor, reach: int, reflect: bool) -> Tensor:
-    """Move each (H, W, C) image by up to `reach` pixels and mirror the marked ones: one gather."""
+    """Shift each (H, W, C) image by up to `reach` pixels and flip the `mirrored`, in one gather."""
     count, height, width, channels = pixels.shape
     down, across = torch.randint(2 * reach + 1, (2, count), device=pixels.device)
     across = across.add(mirrored, alpha=2 * reach + 1)

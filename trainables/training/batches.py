@@ -44,14 +44,14 @@ class Mapped:
 
     def __call__(self, rows: np.ndarray, size: int) -> Iterator[Tensor]:
         parts = [rows[start : start + size] for start in range(0, len(rows), size)]
-        for batch in self._ahead(parts) if self.prefetch else map(self._read, parts):
+        for batch in self._prefetched(parts) if self.prefetch else map(self._read, parts):
             yield batch.to(self.device, non_blocking=self.device.type == "cuda")
 
     def _read(self, rows: np.ndarray) -> Tensor:
         batch = torch.from_numpy(self.images[rows])
         return batch.pin_memory() if self.device.type == "cuda" else batch
 
-    def _ahead(self, parts: list[np.ndarray]) -> Iterator[Tensor]:
+    def _prefetched(self, parts: list[np.ndarray]) -> Iterator[Tensor]:
         with ThreadPoolExecutor(1) as reader:
             coming = [reader.submit(self._read, part) for part in parts[:2]]
             for part in parts[2:]:
@@ -69,7 +69,8 @@ def _uploaded(dataset: Dataset, where: torch.device) -> Resident:
 def batches_for(dataset: Dataset, device: Device, neighbours: int) -> Batches:
     size = dataset.images.nbytes
     if device.cuda:
-        # No more with few neighbours, which a trial is given when it has run out of memory.
+        # Assume at least 4 slots on the GPU. A trial that ran out of memory is retried with fewer,
+        # and the data must not take up the memory that this frees.
         fits = size <= _RESIDENT_SHARE * torch.cuda.mem_get_info()[1] / max(neighbours, 4)
     else:
         fits = device.where.type == "mps" and size <= _PREFETCH_BYTES

@@ -28,10 +28,10 @@ class Device:
 
     @contextmanager
     def own_stream(self) -> Iterator[torch.cuda.Stream | None]:
-        """Work on this process's one CUDA stream.
+        """Run the block on this process's one non-default CUDA stream.
 
-        The default stream cannot be captured, and cuBLAS keeps a workspace for each other stream
-        that it has ever seen.
+        The default stream cannot be captured in a graph, and cuBLAS keeps a workspace for every
+        stream that it has seen, so one is reused.
         """
         if not self.cuda:
             yield None
@@ -86,7 +86,7 @@ def _cuda_precision() -> torch.dtype:
 
 
 def _cpu_has_bf16() -> bool:
-    """In hardware: emulated bf16 is slower than fp32."""
+    """Whether the CPU has bf16 instructions. Emulated bf16 is slower than fp32."""
     if hasattr(torch.cpu, "get_capabilities"):
         return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return bool(torch.cpu._is_avx512_bf16_supported())  # type: ignore[attr-defined,unused-ignore]

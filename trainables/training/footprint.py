@@ -22,7 +22,7 @@ _SMALL_BATCH_PIXELS = 2**20  # up to here, the estimate would take longer than a
 
 
 class TooLargeError(MemoryError):
-    """By the estimate, so before anything was allocated."""
+    """The estimate exceeds the available memory. Nothing has been allocated."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Footprint:
 def estimate_footprint(
     options: ModelOptions, recipe: Recipe, shape: Shape, device: Device
 ) -> Footprint:
-    """Nothing for a small batch, or for a user's code, which might keep a tensor from `meta`."""
+    """Zero (unknown) for a small batch, or for a user's model, which may keep `meta` tensors."""
     side = getattr(options, "input_size", None) or options.largest_side
     pixels = recipe.batch_size * max(math.prod(shape.size), side**2)
     if options.built_in and pixels > _SMALL_BATCH_PIXELS:
@@ -79,7 +79,7 @@ def _trace(model: torch.nn.Module, recipe: Recipe, shape: Shape, device: Device)
 
 
 class _FusedAttention(TorchFunctionMode):
-    """Real devices keep no attention matrix for the backward pass, but `meta` would."""
+    """Leaves attention matrices uncounted: `meta` saves them for backward, real devices do not."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = functools.partial(func, *args, **kwargs or {})

@@ -14,28 +14,30 @@ from trainables.training.step import Step
 EAGER_STEPS = 2  # create the optimisers' state and the libraries' workspaces before a capture
 
 
-def replayed(step: Step, model: ModelOptions, roomy: bool, link: Link) -> Callable[..., None]:
-    """The step as a graph where that is proven, or where SWEEP_CUDA_GRAPHS=1 insists.
+def maybe_graphed(
+    step: Step, model: ModelOptions, has_memory: bool, link: Link
+) -> Callable[..., None]:
+    """The step as a CUDA graph if the self-check passed or SWEEP_CUDA_GRAPHS=1, or else unchanged.
 
-    `roomy` says whether there is memory for a graph, which validation cannot then reuse.
+    `has_memory` says whether there is room for a graph, whose memory validation cannot reuse.
     """
     setting = os.environ.get("SWEEP_CUDA_GRAPHS")
     if not step.device.cuda or setting == "0" or not (setting == "1" or link.graphs):
         return step
     if setting != "1" and not model.built_in:
-        _say_why_not(
+        _report_no_graphs(
             link,
             "a graph would repeat whatever your Python code did in one step. If `forward` "
             "launches the same kernels every time, set SWEEP_CUDA_GRAPHS=1",
         )
         return step
-    if not roomy:
-        _say_why_not(link, "its batches take over half of its share of the GPU's memory")
+    if not has_memory:
+        _report_no_graphs(link, "its batches take over half of its share of the GPU's memory")
         return step
     return Graphed(step, link)
 
 
-def _say_why_not(link: Link, reason: str) -> None:
+def _report_no_graphs(link: Link, reason: str) -> None:
     link.send(Notice(f"A model trains without CUDA graphs: {reason}."))
 
 
@@ -72,12 +74,12 @@ class Graphed:
                 self.error = first_line(error.__context__ or error)
                 _leave_capture_mode(stream)
                 self.step.optimizers.abandon_step()
-                _say_why_not(self.link, f"its capture failed ({self.error})")
+                _report_no_graphs(self.link, f"its capture failed ({self.error})")
             else:
                 self.graph = graph
 
     def _record(self) -> None:
-        """A model that reads a value on the host raises here, before it can spoil the capture."""
+        """Run the step. A host sync, such as `.item()`, raises before it corrupts the capture."""
         torch.cuda.set_sync_debug_mode("error")
         try:
             self.step(*self.inputs)
@@ -86,6 +88,6 @@ class Graphed:
 
 
 def _leave_capture_mode(stream: torch.cuda.Stream | None) -> None:
-    """After a spoilt capture, torch draws no random numbers until another capture has ended."""
+    """Capture a trivial graph: after a failed capture, torch's RNG fails until one succeeds."""
     with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream, capture_error_mode="thread_local"):
         torch.zeros(1, device="cuda")

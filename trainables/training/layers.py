@@ -13,14 +13,14 @@ def _layers(network: nn.Module) -> list[nn.Module]:
 
 def head_parameters(network: nn.Module) -> set[nn.Parameter]:
     head = network.get_classifier() if hasattr(network, "get_classifier") else None  # type: ignore[operator]
-    if head is not None:  # timm's models name theirs, and distilled ones have two
+    if head is not None:  # a timm model; distilled ones have two heads
         return set(nn.ModuleList(head if isinstance(head, tuple) else [head]).parameters())
     dense = [layer for layer in _layers(network) if isinstance(layer, nn.Linear | nn.Conv2d)]
     return set((dense or _layers(network))[-1].parameters(False))
 
 
 def freeze(network: nn.Module, share: float) -> list[nn.Module]:
-    """Freeze the first `share` of the layers before the head; returns those with statistics."""
+    """Freeze the first `share` of the layers before the head. Returns the frozen batch norms."""
     head = head_parameters(network)
     body = [layer for layer in _layers(network) if head.isdisjoint(layer.parameters(False))]
     frozen = body[: round(share * len(body))]
@@ -37,11 +37,11 @@ def hidden_convolutions(network: nn.Module) -> set[nn.Parameter]:
     return {w for w in weights if isinstance(w, nn.Parameter)} - head_parameters(network)
 
 
-def quicken_statistics(network: nn.Module, steps: int) -> None:
-    """Let batch norm catch up within an epoch of few steps.
+def raise_batch_norm_momentum(network: nn.Module, steps: int) -> None:
+    """Raise batch norm's momentum so that its running statistics settle within a short epoch.
 
-    Otherwise early validations would measure how stale its statistics are, and the first rung
-    would favour small batches for no other reason.
+    Otherwise early validations would measure how stale those are, and the first rung would favour
+    small batches for no other reason.
     """
     for layer in network.modules():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.momentum is not None:
@@ -49,18 +49,22 @@ def quicken_statistics(network: nn.Module, steps: int) -> None:
 
 
 @contextmanager
-def without_idle_work(network: nn.Module) -> Iterator[None]:
-    """While it trains, spare the network the kernels that change nothing.
+def skip_redundant_kernels(network: nn.Module) -> Iterator[None]:
+    """Skip two kernels that do not affect training, and restore the network afterwards.
 
-    Batch norm subtracts the bias of the convolution before it again, and with a momentum it never
-    reads its count of batches. Outside the block the network is whole, so it saves as ever.
+    Batch norm cancels the bias of the convolution before it, and with a momentum it never reads
+    `num_batches_tracked`. Both are put back on leaving, so checkpoints are unchanged.
     """
     with ExitStack() as undo:
         for module in network.modules():
-            if _normalises(module):
+            if _is_training_batch_norm(module):
                 undo.enter_context(_without(module, "num_batches_tracked"))
             for first, second in pairwise(module) if type(module) is nn.Sequential else ():
-                if isinstance(first, nn.Conv2d) and first.bias is not None and _normalises(second):
+                if (
+                    isinstance(first, nn.Conv2d)
+                    and first.bias is not None
+                    and _is_training_batch_norm(second)
+                ):
                     bias, mean = first.bias.detach(), second.get_buffer("running_mean")
                     mean.sub_(bias)
                     undo.callback(mean.add_, bias)
@@ -68,8 +72,8 @@ def without_idle_work(network: nn.Module) -> Iterator[None]:
         yield
 
 
-def _normalises(layer: nn.Module) -> bool:
-    """By each batch's own statistics."""
+def _is_training_batch_norm(layer: nn.Module) -> bool:
+    """Whether this is a training batch norm that tracks its statistics with a momentum."""
     if not isinstance(layer, nn.BatchNorm2d):
         return False
     return layer.training and layer.track_running_stats and layer.momentum is not None

@@ -24,8 +24,8 @@ from trainables.models.classifier import (
 from trainables.stacking import stacked
 from trainables.training.batches import batches_for
 from trainables.training.footprint import estimate_footprint
-from trainables.training.graphs import EAGER_STEPS, replayed
-from trainables.training.layers import freeze, quicken_statistics, without_idle_work
+from trainables.training.graphs import EAGER_STEPS, maybe_graphed
+from trainables.training.layers import freeze, raise_batch_norm_momentum, skip_redundant_kernels
 from trainables.training.objective import Objective
 from trainables.training.optimizers import Optimizers
 from trainables.training.schedule import rate_factors
@@ -34,15 +34,15 @@ from trainables.training.winograd import use_winograd
 
 SNAPSHOT_SECONDS = 45  # the most work that a crash may cost, beyond the epoch under way
 _STATISTICS_PIXELS = 2**19  # sampled for the mean and spread of the training images
-_PACE_SECONDS = 0.1
-_CHECKPOINT_BYTES_PER_SECOND = 2e8  # through the driver and to its disk
-_PROMOTED_SHARE = 1 / 3  # of paused trials, which are all that ever need their checkpoints
+_PROBE_SECONDS = 0.1
+_CHECKPOINT_BYTES_PER_SECOND = 2e8  # to send a checkpoint to the controller and write it
+_PROMOTED_SHARE = 1 / 3  # of paused trials; only the promoted ones use their checkpoints
 _INFERENCE_PIXELS = 2**21  # in one batch on a GPU, unless a training batch has more
 
 
 @dataclass
-class Progress:
-    """How far a trial has come, and the validation that counts for it."""
+class TrainState:
+    """The epochs trained, and the trial's score: the best with patience, or else the latest."""
 
     epochs: int = 0
     best_epoch: int = 0
@@ -52,44 +52,44 @@ class Progress:
 
 
 class NetworkLearner(Learner):
-    def __init__(self, trial: TrainJob, link: Link) -> None:
-        super().__init__(trial, link)
+    def __init__(self, job: TrainJob, link: Link) -> None:
+        super().__init__(job, link)
         self.created = time.perf_counter()
         if self.device.cuda:  # so that a trial which is trained again gives the same scores
             torch.backends.cudnn.deterministic = True
-        self.recipe = recipe = trial.recipe
-        self.batch_size = min(recipe.batch_size, len(trial.train))
-        self.steps = math.ceil(len(trial.train) / self.batch_size)
+        self.recipe = recipe = job.recipe
+        self.batch_size = min(recipe.batch_size, len(job.train))
+        self.steps = math.ceil(len(job.train) / self.batch_size)
         shape, memory = self.dataset.shape, self.device.memory / link.neighbours
-        footprint = estimate_footprint(trial.model, recipe, shape, self.device)
+        footprint = estimate_footprint(job.model, recipe, shape, self.device)
         footprint.require(self.batch_size, memory)
         self.batches = batches_for(self.dataset, self.device, link.neighbours)
 
         # Which images are mirrored in the odd epochs; the others are in the even ones.
-        self.mirrored_first = self._reseed(0).random(len(trial.train)) < 0.5
-        self.model = build_classifier(trial.model, shape, self.assets, self.views)
+        self.mirrored_first = self._reseed(0).random(len(job.train)) < 0.5
+        self.model = build_classifier(job.model, shape, self.assets, self.views)
         channels_last(self.model.to(self.device.where))
         if self.device.where.type == "cpu" and self.device.precision == torch.float32:
             use_winograd(self.model.network)
         self.frozen = freeze(self.model.network, recipe.freeze)
-        if trial.model.origin == "scratch":
-            quicken_statistics(self.model.network, self.steps)
+        if job.model.origin == "scratch":
+            raise_batch_norm_momentum(self.model.network, self.steps)
         self.optimizers = Optimizers(self.model.network, recipe, self.device)
-        labels, classes = self.dataset.labels[trial.train], len(self.dataset.classes)
+        labels, classes = self.dataset.labels[job.train], len(self.dataset.classes)
         objective = Objective(recipe, labels, classes, self.device.where)
         self.step = Step(self.model, recipe, objective, self.optimizers, self.device)
-        roomy = footprint.total(self.batch_size) < memory / 2
-        self.run_step = replayed(self.step, trial.model, roomy, link)
-        self.cold_steps = EAGER_STEPS + 1 if self.device.cuda else 0
+        has_memory = footprint.total(self.batch_size) < memory / 2
+        self.run_step = maybe_graphed(self.step, job.model, has_memory, link)
+        self.untimed_steps = EAGER_STEPS + 1 if self.device.cuda else 0  # while the GPU warms up
         self.epoch_seconds = math.inf
 
-        self.progress = Progress()
+        self.progress = TrainState()
         self.best_weights: dict[str, torch.Tensor] | None = None
         self.best_logits: np.ndarray | None = None
-        if trial.checkpoint is None:
+        if job.checkpoint is None:
             self._normalise()
         else:
-            self._restore(trial.checkpoint)
+            self._restore(job.checkpoint)
 
     def fit(self) -> TrainResult:
         progress, saved = self.progress, time.monotonic()
@@ -122,26 +122,31 @@ class NetworkLearner(Learner):
 
     def pace(self) -> ProbeResult:
         steps, seconds, timed = chain.from_iterable(map(self._steps, repeat(0))), 0.0, 0
-        for _ in range(self.cold_steps or 1):  # the first allocates and picks kernels
+        for _ in range(self.untimed_steps or 1):  # the first allocates and picks kernels
             next(steps)
         self.device.synchronize()
         started = time.perf_counter()
-        while seconds < _PACE_SECONDS:
-            burst = 1 + timed // 2 * self.device.cuda  # waiting after each step would idle a GPU
+        while seconds < _PROBE_SECONDS:
+            # On a GPU, time ever longer bursts: a sync after each step would leave it idle.
+            burst = 1 + timed // 2 if self.device.cuda else 1
             for _ in range(burst):
                 next(steps)
             self.device.synchronize()
             seconds, timed = time.perf_counter() - started, timed + burst
         # Validating an image takes about a third of the work of training on it.
-        batches = self.steps + len(self.trial.validation) / self.batch_size / 3
+        batches = self.steps + len(self.job.validation) / self.batch_size / 3
         weights = 4 * count_parameters(self.model)  # bytes; an optimiser keeps up to two more
         setup = started - self.created if self.device.cuda else 0
         return ProbeResult(batches * seconds / timed, 3 * weights, trial_seconds=setup)
 
     def _needs_checkpoint(self) -> bool:
-        """A paused trial that has none is trained again from the start if it is promoted."""
-        if self._done() or self.trial.fold == REFIT:
-            return self.trial.keep_weights
+        """Whether to return a checkpoint.
+
+        A paused trial without one trains again from the start if it is promoted, so it gets one
+        only if sending it takes less time than the expected retraining.
+        """
+        if self._done() or self.job.fold == REFIT:
+            return self.job.keep_weights
         weights = sum(each.nbytes for each in self.model.state_dict().values())
         sending = (weights + self.optimizers.state_bytes()) / _CHECKPOINT_BYTES_PER_SECOND
         return sending < _PROMOTED_SHARE * self.progress.epochs * self.epoch_seconds
@@ -151,7 +156,7 @@ class NetworkLearner(Learner):
         return progress.epochs >= self.recipe.epochs or progress.stale == self.recipe.patience
 
     def _has_work(self) -> bool:
-        return self.progress.epochs < self.trial.epochs and not self._done()
+        return self.progress.epochs < self.job.epochs and not self._done()
 
     def _epoch(self) -> None:
         progress = self.progress
@@ -163,27 +168,27 @@ class NetworkLearner(Learner):
         metrics = {"train_loss": loss, "train_accuracy": accuracy, "lr": float(rate)}
         progress.epochs += 1
         due = progress.epochs % self.recipe.validate_every == 0
-        ends_rung = progress.epochs in (*self.trial.rung_epochs, self.recipe.epochs)
-        if len(self.trial.validation) and (due or ends_rung):
+        ends_rung = progress.epochs in (*self.job.rung_epochs, self.recipe.epochs)
+        if len(self.job.validation) and (due or ends_rung):
             metrics |= {f"val_{name}": value for name, value in self._validate().items()}
         self.epoch_seconds = seconds + time.perf_counter() - started
         self.link.send(Epoch(progress.epochs, self.epoch_seconds, metrics))
 
     def _train_epoch(self) -> tuple[float, float, float]:
-        """The mean loss and accuracy, and the seconds that it takes once the GPU is warm."""
+        """The epoch's mean loss, mean accuracy and seconds, the last corrected for GPU warm-up."""
         started, untimed, epoch = time.perf_counter(), 0.0, self.progress.epochs
         for done in self._steps(epoch):
             self.link.heartbeat(epoch + done)
-            self.cold_steps -= 1
-            if self.cold_steps == 0 and done < 1:
+            self.untimed_steps -= 1
+            if self.untimed_steps == 0 and done < 1:
                 self.device.synchronize()
                 started, untimed = time.perf_counter(), done
-        loss, accuracy = (self.step.totals / self.steps).tolist()  # a warm epoch's one wait
+        loss, accuracy = (self.step.totals / self.steps).tolist()  # the only GPU sync after warm-up
         return loss, accuracy, (time.perf_counter() - started) / (1 - untimed)
 
     def _steps(self, epoch: int) -> Iterator[float]:
         """Train one epoch, yielding the share done after each step."""
-        recipe, train, steps = self.recipe, self.trial.train, self.steps
+        recipe, train, steps = self.recipe, self.job.train, self.steps
         random = self._reseed(epoch + 1)
         # The last batch is filled up from the first, so that every batch has one shape.
         order = np.resize(random.permutation(len(train)), (steps, self.batch_size))
@@ -198,22 +203,22 @@ class NetworkLearner(Learner):
             layer.eval()
         self.step.totals.zero_()
         pixels = self.batches(train[order].ravel(), self.batch_size)
-        with without_idle_work(self.model) if self.trial.model.built_in else nullcontext():
+        with skip_redundant_kernels(self.model) if self.job.model.built_in else nullcontext():
             for number, inputs in enumerate(zip(pixels, *tensors, strict=True), 1):
                 self.run_step(*inputs)
                 yield number / steps
 
     def _validate(self) -> dict[str, float]:
-        logits = self._infer(self.trial.validation, self.device.autocast())
-        scores, progress, metric = self.validate(logits), self.progress, self.trial.metric
+        logits = self._infer(self.job.validation, self.device.autocast())
+        scores, progress, metric = self.validate(logits), self.progress, self.job.metric
         rank = (merit(metric, scores[metric]), -scores["loss"])
-        patient = self.recipe.patience is not None
-        if patient and rank <= (merit(metric, progress.score), -progress.loss):
+        has_patience = self.recipe.patience is not None
+        if has_patience and rank <= (merit(metric, progress.score), -progress.loss):
             progress.stale += 1
             return scores
         progress.best_epoch, progress.stale = progress.epochs, 0
         progress.score, progress.loss, self.best_logits = scores[metric], scores["loss"], logits
-        if patient:
+        if has_patience:
             self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
         return scores
 
@@ -234,15 +239,16 @@ class NetworkLearner(Learner):
             return stacked(len(rows), outputs())[0]
 
     def _reseed(self, epoch: int) -> np.random.Generator:
-        """From (seed, fold, epoch) alone, so that a pause changes nothing."""
-        random = np.random.default_rng([self.trial.seed, self.trial.fold + 1, epoch])
+        """Seed torch and a generator from (seed, fold, epoch), so that a pause changes nothing."""
+        random = np.random.default_rng([self.job.seed, self.job.fold + 1, epoch])
         torch.manual_seed(int(random.integers(2**63)))
         return random
 
     def _normalise(self) -> None:
+        """Set the model's input mean and std from a sample of the training images."""
         if self.recipe.normalise == "none" or self.model.preprocessing.mean is not None:
             return
-        shape, train = self.dataset.shape, self.trial.train
+        shape, train = self.dataset.shape, self.job.train
         count = max(_STATISTICS_PIXELS // math.prod(shape.size), 64)
         sample = self.dataset.images[train[:: max(len(train) // count, 1)]]
         pixels = torch.from_numpy(sample).flatten(0, 2).T.contiguous().float()
@@ -252,7 +258,7 @@ class NetworkLearner(Learner):
 
     def _checkpoint(self) -> bytes:
         state = {
-            "standing": asdict(self.progress),
+            "standing": asdict(self.progress),  # the key in stored checkpoints
             "model": self.model.state_dict(),
             "optimizers": None if self._done() else self.optimizers.state_dict(),
             "best_weights": self.best_weights,
@@ -264,7 +270,7 @@ class NetworkLearner(Learner):
 
     def _restore(self, checkpoint: bytes) -> None:
         state = torch.load(io.BytesIO(checkpoint), self.device.where, weights_only=True)
-        self.progress = Progress(**state["standing"])
+        self.progress = TrainState(**state["standing"])
         self.model.load_state_dict(state["model"])
         if state["optimizers"] is not None:
             self.optimizers.load_state_dict(state["optimizers"])

@@ -13,13 +13,13 @@ from torch import Tensor
 _MOMENTUM = 0.85
 _ITERATIONS = 3
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan's coefficients, steepest at zero
-# On a GPU, this many multiplications of padding per matrix product take about as long as
-# launching one more product. On a CPU, padding never pays.
+# On a GPU, this many wasted multiplications cost about as much as launching one more matrix
+# product, so that much padding is free. On a CPU, padding never pays.
 _FREE_PADDING = 2**28
 
 
 class Muon(torch.optim.Optimizer):
-    # GradScaler then sets `grad_scale` and `found_inf`, and does not wait to read the latter.
+    # Makes GradScaler set `grad_scale` and `found_inf` on this optimiser, without a host sync.
     _step_supports_amp_scaling = True
 
     def __init__(self, groups: Iterable[dict[str, Any]], precision: torch.dtype) -> None:
@@ -83,7 +83,7 @@ class Stack:
 
 
 def _stacks(weights: list[Tensor]) -> list[Stack]:
-    """From the largest down, a weight joins the stack before it if the padding is cheap."""
+    """Group weights, largest first. Each joins the previous stack if the extra padding is cheap."""
     free = 0 if weights[0].device.type == "cpu" else _FREE_PADDING
     stacks: list[list[Tensor]] = []
     for weight in sorted(weights, key=_matrix_shape, reverse=True):
@@ -96,7 +96,7 @@ def _stacks(weights: list[Tensor]) -> list[Stack]:
 
 
 def _matrix_shape(weight: Tensor) -> list[int]:
-    """A filter to a row, or transposed if that gives fewer rows."""
+    """The weight's shape as a matrix of one filter a row, transposed if that gives fewer rows."""
     return sorted((len(weight), weight.numel() // len(weight)))
 
 

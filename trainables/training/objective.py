@@ -25,7 +25,7 @@ class Objective:
         self.weights = torch.tensor(weights, dtype=torch.float32, device=where)
 
     def __call__(self, logits: Tensor, labels: Tensor, share: Tensor) -> Tensor:
-        """`share` is Mixup's blend of each image with the one before it."""
+        """The batch's loss. `share` is Mixup's weight of each image against the one before it."""
         if self.multilabel:
             targets = (labels == 1).float()
             weights = torch.where(labels == 1, self.weights[1], self.weights[0]) * (labels >= 0)
@@ -35,16 +35,16 @@ class Objective:
         outcomes = 2 if self.multilabel else len(self.classes)
         smoothing = self.recipe.label_smoothing
         # Each term is linear in the weighted target, so blending those blends the two losses.
-        wanted = weights * (targets * (1 - smoothing) + smoothing / outcomes)
+        weighted_targets = weights * (targets * (1 - smoothing) + smoothing / outcomes)
         if self.recipe.mixup:
-            wanted, weights = mix(wanted, share), mix(weights, share)
+            weighted_targets, weights = mix(weighted_targets, share), mix(weights, share)
 
         if self.recipe.loss == "squared_error":
-            errors = logits.sigmoid() - wanted / weights.clamp(1e-12)
+            errors = logits.sigmoid() - weighted_targets / weights.clamp(1e-12)
             return (weights * errors.square()).sum(1).mean() / 2
         if self.multilabel:
-            return (weights * functional.softplus(logits) - wanted * logits).mean()
-        return -(wanted * logits.log_softmax(1)).sum(1).mean()
+            return (weights * functional.softplus(logits) - weighted_targets * logits).mean()
+        return -(weighted_targets * logits.log_softmax(1)).sum(1).mean()
 
     def accuracy(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.multilabel:

@@ -35,7 +35,7 @@ class Optimizers:
         self.scaler.update()
 
     def abandon_step(self) -> None:
-        """Forget a step that an exception has cut short, as its loss scaler would not."""
+        """Reset the gradients and the GradScaler's per-step state after a step has raised."""
         saved = self.scaler.state_dict()
         self.scaler = torch.GradScaler(self.rates.device.type, enabled=self.scaler.is_enabled())
         self.scaler.load_state_dict(saved)
@@ -54,7 +54,8 @@ class Optimizers:
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         for optimizer, state in zip(self.all, saved["states"], strict=True):
-            groups = optimizer.param_groups  # loading copies them, and so would detach the rates
+            # Loading copies the groups, whose `lr` would then no longer be a view of `self.rates`.
+            groups = optimizer.param_groups
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
             optimizer.param_groups = groups
         if saved["scaler"]:
@@ -69,7 +70,9 @@ def _group(
     for_muon = hidden_convolutions(network) if recipe.optimizer == "muon" else set()
     kind = "adamw" if recipe.optimizer == "muon" else recipe.optimizer
     decoupled = kind == "adamw"
-    decay = _DECOUPLED_DECAY * decoupled if recipe.weight_decay is None else recipe.weight_decay
+    decay = recipe.weight_decay
+    if decay is None:
+        decay = _DECOUPLED_DECAY if decoupled else 0.0
     groups = defaultdict(list)
     for parameter in network.parameters():
         if not parameter.requires_grad:
@@ -90,9 +93,12 @@ def _make(
     if kind == "sgd":
         nesterov = recipe.nesterov and recipe.momentum > 0
         sgd = torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=nesterov, fused=True)
-        # Left alone it starts from empty buffers, which a first step skipped in fp16 never fills.
-        for weight in (each for group in groups for each in group["params"] if recipe.momentum):
-            sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        # Fused SGD starts with uninitialised momentum buffers, which stay so if fp16 skips the
+        # first step.
+        if recipe.momentum:
+            for group in groups:
+                for weight in group["params"]:
+                    sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
         return sgd
     adam = torch.optim.AdamW if kind == "adamw" else torch.optim.Adam
     return adam(groups, fused=True, capturable=device.cuda)

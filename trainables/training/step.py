@@ -12,7 +12,7 @@ from trainables.training.recipe import Recipe
 
 
 class Step:
-    """Shapes are static, every changing value is a tensor, and nothing waits for the device."""
+    """A step that a CUDA graph can capture: static shapes, only tensor inputs, no host syncs."""
 
     def __init__(
         self,

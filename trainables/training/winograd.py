@@ -31,11 +31,11 @@ class WinogradConv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         exact = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if self.training and exact and self._pays(input):
+        if self.training and exact and self._is_faster(input):
             return convolve(input, self.weight, self.bias)
         return super().forward(input)
 
-    def _pays(self, images: Tensor) -> bool:
+    def _is_faster(self, images: Tensor) -> bool:
         """Whether the transforms cost less than they save. The limits are measured."""
         if images.ndim != 4 or not images.is_contiguous(memory_format=torch.channels_last):
             return False
@@ -79,9 +79,9 @@ def convolve(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 @functools.cache
-@torch.inference_mode(False)  # or what is cached could never take part in training
+@torch.inference_mode(False)  # inference tensors in the cache could not be used in training
 def _transforms(side: int) -> tuple[Tensor, Tensor]:
-    """Into and out of all the tiles along one side, padding included: each (tiles, 6, side)."""
+    """The input and output transforms along one axis, padding included: each (tiles, 6, side)."""
     tiles = math.ceil(side / _TILE)
     into, out = torch.zeros(2, tiles, _PATCH, tiles * _TILE + 2)
     for tile in range(tiles):

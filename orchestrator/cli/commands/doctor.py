@@ -13,5 +13,8 @@ def command(as_json: bool) -> None:
     from orchestrator.cli import terminal
 
     diagnosis = api.doctor(lambda text: click.echo(text, err=True))
-    terminal.show_json(diagnosis.as_json()) if as_json else terminal.show(str(diagnosis))
+    if as_json:
+        terminal.show_json(diagnosis.as_json())
+    else:
+        terminal.show(str(diagnosis))
     sys.exit(1 if diagnosis.problems else 0)

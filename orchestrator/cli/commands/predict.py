@@ -15,7 +15,7 @@ def command(name: str, images: tuple[str, ...], as_json: bool) -> None:
     from orchestrator.cli import terminal
     from trainables.data.files import find_images
 
-    files = find_images(images)  # first, so that a slip is reported at once
+    files = find_images(images)  # before loading the model, so a bad path fails at once
     predictions = api.load_winner(name).predict(*files)
     if as_json:
         terminal.show_json([asdict(each) for each in predictions])

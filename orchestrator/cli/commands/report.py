@@ -50,7 +50,7 @@ def _printed(block: "Block") -> list["RenderableType"]:
 
 
 def _panels(table: "Table") -> list["RenderableType"]:
-    """As many columns as the terminal fits, then the next ones, each time after the first."""
+    """Split a wide table into tables that fit the terminal, each repeating the first column."""
     from rich.cells import cell_len
 
     from orchestrator.cli import terminal

@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from orchestrator.cli.options import json_option, order_options
+from orchestrator.cli.options import json_option, request_options
 
 
 @click.command("run")
-@order_options
+@request_options
 @click.option("--address", help="Join this Ray cluster; `auto` on its head.")
 @click.option("--dry-run", is_flag=True, help="Check everything and forecast, but train nothing.")
 @json_option
@@ -34,7 +34,10 @@ def command(
     if dry_run:
         with closing(make_observer()) as observer:
             forecast = api.forecast(*studies, observer=observer, **options)
-        terminal.show_json(forecast.as_json()) if as_json else terminal.show(str(forecast))
+        if as_json:
+            terminal.show_json(forecast.as_json())
+        else:
+            terminal.show(str(forecast))
         sys.exit(1 if forecast.unavailable else 0)
     try:
         with closing(make_observer()) as observer:

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from orchestrator.cli.options import json_option, order_options
+from orchestrator.cli.options import json_option, request_options
 
 
 @click.command("submit")
-@order_options
+@request_options
 @click.option("--address", required=True, metavar="URL", help="The cluster's Ray dashboard.")
 @click.option("--no-wait", is_flag=True, help="Return once the cluster has taken the job.")
 @json_option
@@ -44,7 +44,10 @@ def command(
     hint = f"It goes on without this command.\n  Watch: {watch}\n  End:   {end}"
     click.echo(f"Submitted the job {job}. {hint}", err=True)
     if no_wait:
-        terminal.show_json({"job": job}) if as_json else click.echo(job)
+        if as_json:
+            terminal.show_json({"job": job})
+        else:
+            click.echo(job)
         return
     transcript = Transcript(echo=True)
     try:
