@@ -15,9 +15,8 @@ def stacked(count: int, batches: Iterable[Sequence[Tensor]]) -> list[np.ndarray]
     outputs: list[Tensor] = []
     start = 0
     for batch in batches:
-        outputs = outputs or [
-            torch.empty(count, part.shape[1], device=part.device) for part in batch
-        ]
+        if not outputs:
+            outputs = [torch.empty(count, part.shape[1], device=part.device) for part in batch]
         for output, part in zip(outputs, batch, strict=True):
             output[start : start + len(part)] = part
         start += len(batch[0])

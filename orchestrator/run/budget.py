@@ -17,7 +17,7 @@ def candidate_budget(prepared: Prepared, seconds: float | None) -> int | None:
     return None if wanted == math.inf else int(wanted)
 
 
-def is_spent(prepared: Prepared, seconds: float | None) -> bool:
+def has_used_budget(prepared: Prepared, seconds: float | None) -> bool:
     """Whether the sweep has finished, and this command adds neither candidates nor time."""
     stored = prepared.stored
     if stored is None or stored.ended is None or stored.ended["state"] != "finished":

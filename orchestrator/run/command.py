@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from orchestrator.execution.cluster import Cluster, open_cluster, run_slots
-from orchestrator.run.budget import candidate_budget, is_spent, most_trials
+from orchestrator.run.budget import candidate_budget, has_used_budget, most_trials
 from orchestrator.run.controller import Controller
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.environment import describe_environment
@@ -64,7 +64,7 @@ class RunCommand:
         return sum(map(most_trials, budgets, [each.study.data.folds for each in sweeps]))
 
     def _spent(self, prepared: Prepared) -> bool:
-        return is_spent(prepared, self.request.seconds)
+        return has_used_budget(prepared, self.request.seconds)
 
     def _run_stage(
         self, stage: list[Prepared], waiting: list[Prepared], sync: BackgroundSync, stack: ExitStack

@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.execution.cluster import open_cluster
 from orchestrator.execution.machine import Machine, plan_machine, this_machine
 from orchestrator.execution.slots import Resources
-from orchestrator.run.budget import candidate_budget, is_spent
+from orchestrator.run.budget import candidate_budget, has_used_budget
 from orchestrator.run.command import RunCommand, introduce
 from orchestrator.run.constraints import size_filter
 from orchestrator.run.observer import forecast_text, overrun_text
@@ -62,7 +62,7 @@ class DryRun:
 def dry_run(command: RunCommand) -> DryRun:
     request = command.request
     prepared = command.prepare(request.sweeps(command.workspace))
-    prepared = [each for each in prepared if not is_spent(each, request.seconds)]
+    prepared = [each for each in prepared if not has_used_budget(each, request.seconds)]
     machine, slots, described = _plan(command, max(command.demand(prepared), 1))
     sweeps, whole, least, disk = [], [], [], 0.0
     notices: dict[str, None] = {}

@@ -80,9 +80,8 @@ class NearestNeighbours(FittedHead):
         # Squared distances, less the query's own norm, which changes no order.
         distances = self.known.square().sum(1) - 2 * features @ self.known.T
         if not hasattr(self, "hidden"):
-            return (
-                self.present[distances.topk(k, largest=False).indices].sum(1) + _PSEUDOCOUNT
-            ).log()
+            votes = self.present[distances.topk(k, largest=False).indices].sum(1)
+            return (votes + _PSEUDOCOUNT).log()
         nearest = (distances[:, None] + self.hidden).topk(k, largest=False).indices  # (B, K, k)
         classes = torch.arange(len(self.hidden), device=features.device)[:, None]
         votes = self.present[nearest, classes].sum(2)

@@ -36,11 +36,10 @@ class _Exported(torch.nn.Module):
         probabilities = scaled.sigmoid() if self.multilabel else scaled.softmax(1)
         if self.threshold is None:
             return (probabilities,)
-        confidence = (
-            torch.maximum(probabilities, 1 - probabilities).amin(1)
-            if self.multilabel
-            else probabilities.amax(1)
-        )
+        if self.multilabel:
+            confidence = torch.maximum(probabilities, 1 - probabilities).amin(1)
+        else:
+            confidence = probabilities.amax(1)
         return probabilities, confidence >= self.threshold
 
 
