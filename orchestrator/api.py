@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from orchestrator.run.dry_run import DryRun
     from orchestrator.run.observer import Observer
     from orchestrator.run.run_request import RunRequest
-    from orchestrator.tracking.reader import PublishedSweep
+    from orchestrator.tracking.stored import StoredSweep
     from orchestrator.use.evaluating import Evaluation
     from orchestrator.use.exporting import Export
     from trainables.data.inspection import Findings
@@ -135,7 +135,7 @@ def report(*names: str, out: PathLike = "report", max_leakage: float | None = No
 
 
 def load_winner(name: str) -> "Predictor":
-    """From MLflow, so from any machine that reaches the store."""
+    """The workspace's sweep of that name, or else MLflow's, which may be `OWNER/NAME@ID`."""
     from trainables.inference.predictor import Predictor
 
     return Predictor.load(_winner(name).model_folder)
@@ -197,7 +197,7 @@ def doctor(note: Callable[[str], None] = lambda text: None) -> "Diagnosis":
     return diagnose(note)
 
 
-def _winner(name: str) -> "PublishedSweep":
+def _winner(name: str) -> "StoredSweep":
     from orchestrator.tracking.reader import find_winner
 
     return find_winner(Location.of(Workspace.default()), name)

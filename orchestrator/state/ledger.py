@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from orchestrator.state.sqlite import WAIT_SECONDS, open_for_reading
 from trainables.errors import InputError
 
 FORMAT = 1
@@ -22,8 +23,11 @@ class Event(NamedTuple):
 class Ledger:
     """Only the process that runs the sweep appends. Readers never block it."""
 
-    def __init__(self, file: Path) -> None:
-        self._database = sqlite3.connect(file, isolation_level=None, timeout=30)
+    def __init__(self, file: Path, read_only: bool = False) -> None:
+        if read_only:
+            self._database = open_for_reading(file)
+        else:
+            self._database = sqlite3.connect(file, WAIT_SECONDS, isolation_level=None)
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
             raise InputError(f"{file} was written by a newer version of sweep. Upgrade to open it.")
@@ -40,7 +44,7 @@ class Ledger:
 
     def append(self, kind: str, data: dict[str, Any]) -> Event:
         now = time.time()
-        # Waiting for the disk is slow. After `won`, though, the former winner's files are deleted.
+        # Flushing is slow, so only `won` is flushed: the former winner's files are deleted next.
         self._database.execute(f"PRAGMA synchronous = {'FULL' if kind == 'won' else 'NORMAL'}")
         cursor = self._database.execute(
             "INSERT INTO events (time, kind, data) VALUES (?, ?, ?)", (now, kind, json.dumps(data))

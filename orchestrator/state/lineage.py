@@ -1,11 +1,14 @@
 """Sweeps that take their values `from` another sweep of the workspace."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from orchestrator.state.sweep_state import SweepState
 from orchestrator.state.workspace import SweepFolder, Workspace
 from orchestrator.study.schema import Study
+from trainables.errors import SweepError
 
 
 def inherited_config(workspace: Workspace, name: str) -> dict[str, Any] | None:
@@ -29,5 +32,17 @@ def ancestors(workspace: Workspace, study: Study) -> Iterator[tuple[SweepFolder,
         seen.add(study.parent)
         if not (folder := workspace.folder(study.parent)).exists:
             return
-        study = folder.state().about.study
+        study = folder.initial_state().about.study
         yield folder, study
+
+
+def dependents(workspace: Workspace, names: Collection[str]) -> list[SweepState]:
+    """The other sweeps that take values from any of these, directly or through another."""
+    found = []
+    for folder in workspace.folders():
+        with suppress(SweepError):  # a damaged sweep must not keep others from being deleted
+            state = folder.initial_state()
+            behind = (each.name for each, _ in ancestors(workspace, state.about.study))
+            if folder.name not in names and any(name in names for name in behind):
+                found.append(state)
+    return found

@@ -1,25 +1,115 @@
-"""Removing a sweep from MLflow."""
+"""Deleting sweeps from the workspace and from MLflow, so that it can be repeated at any point.
+
+The folder is marked as deleted first, and its large files go next, which makes the room that
+MLflow needs on a full disk. The ledger, which holds the ids of the runs, goes last.
+"""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
+from orchestrator.state.workspace import DISK_FULL, SweepFolder, Workspace, named, writing_to
 from orchestrator.study.schema import study_of
-from orchestrator.tracking import store
-from orchestrator.tracking.location import Location
+from orchestrator.tracking.location import Location, Receipt, receipt_file, receipt_files
+from trainables.atomic import remove
+from trainables.errors import SweepError
+
+_LOG_BYTES = 8_000_000  # twice what SQLite lets its write-ahead log grow to
 
 
-def unpublish(location: Location, name: str, sweep_id: str) -> None:
+def to_delete(workspace: Workspace, name: str) -> list[SweepFolder]:
+    """That sweep, or else all variants of that study, with what earlier deletions left of them."""
+    found = named(name, workspace.being_deleted() + workspace.folders())
+    return [each for each in found if each.name == name] or found or workspace.find(name)
+
+
+def size_of(workspace: Workspace, folder: SweepFolder) -> int:
+    """In bytes, with its winner in the workspace's own store."""
+    places = [folder.path, *_published_winner(workspace, folder)]
+    return sum(file.lstat().st_size for place in places for file in place.rglob("*"))
+
+
+@contextmanager
+def locked(workspace: Workspace, folders: list[SweepFolder]) -> Iterator[None]:
+    """Nothing runs or publishes these sweeps meanwhile."""
+    with writing_to(workspace.root), ExitStack() as stack:
+        for folder in {each.name: each for each in folders}.values():
+            _enter_unless_full(stack, folder.held())
+            _enter_unless_full(stack, folder.lock("publish"))
+        yield
+
+
+def delete_files(workspace: Workspace, folder: SweepFolder) -> SweepFolder:
+    """The first half of deleting, which needs no free space. Returns the folder that is left."""
+    if not folder.is_deleted:
+        folder = folder.mark_deleted()
+    receipts = receipt_files(folder)
+    for path in [*folder.path.iterdir(), *_published_winner(workspace, folder)]:
+        if not path.name.startswith("ledger.db") and path not in receipts:
+            remove(path)
+    return folder
+
+
+def delete_runs(location: Location, folder: SweepFolder) -> list[str]:
+    """The second half. Returns what the user should know of runs that have to stay in MLflow."""
+    try:
+        ids = folder.initial_state().ids if folder.exists else ()
+    except SweepError as error:
+        remove(folder.path)
+        return [f"Any MLflow runs of {folder.name} stay, as they cannot be identified: {error}"]
+    own = Location(location.workspace, None)
+    for each in [own] if location.embedded else [own, location]:
+        for sweep_id in ids:
+            _unpublish(each, folder.name, sweep_id)
+        receipt_file(each, folder).unlink(missing_ok=True)
+    if elsewhere := [Receipt.load(file).store for file in receipt_files(folder)]:
+        return [
+            f"{folder.name} still has runs in {store or 'another MLflow store'}. To delete them, "
+            f"repeat this with MLFLOW_TRACKING_URI set to it. To keep them, remove {folder.path}."
+            for store in elsewhere
+        ]
+    remove(folder.path)
+    return []
+
+
+def _unpublish(location: Location, name: str, sweep_id: str) -> None:
     """A server keeps deleted runs until its `mlflow gc`; the workspace frees their files now."""
     if location.embedded and not location.database.exists():
         return
+    from orchestrator.tracking import own_store, store
+
     with store.explained(location):
         client = store.connect(location)
         experiment = client.get_experiment_by_name(study_of(name))
         experiments = [experiment.experiment_id] if experiment else []
-        for run in list(store.search(client, experiments, {store.SWEEP_ID: sweep_id})):
-            client.delete_run(run.info.run_id)
-            files = Path(url2pathname(urlsplit(run.info.artifact_uri).path))
-            if location.embedded and files.is_relative_to(location.artifacts):
-                shutil.rmtree(files.parent, ignore_errors=True)
+        runs = list(store.search(client, experiments, {store.SWEEP_ID: sweep_id}, deleted_too=True))
+        for run in runs:
+            if files := store.local_artifacts(location, run):
+                remove(files.parent)
+                with suppress(OSError):  # the experiment's folder, once it is empty
+                    files.parents[1].rmdir()
+        # The sweep's own run goes first, so that nobody else finds a part of the sweep.
+        for run in sorted(runs, key=lambda run: run.data.tags[store.KIND] != "sweep"):
+            if location.embedded and shutil.disk_usage(location.database).free < _LOG_BYTES:
+                own_store.checkpoint(location)
+            if run.info.lifecycle_stage == "active":
+                client.delete_run(run.info.run_id)
+
+
+def _published_winner(workspace: Workspace, folder: SweepFolder) -> list[Path]:
+    """The folder of its run in the workspace's own store, if any, found without opening that."""
+    own = Location(workspace, None)
+    model = Receipt.load(receipt_file(own, folder)).model_uri
+    run = (workspace.root / model).resolve().parents[1] if model else None
+    return [run] if run and run.parent.parent == own.artifacts.resolve() else []
+
+
+def _enter_unless_full(stack: ExitStack, lock: AbstractContextManager[object]) -> None:
+    """If there is no room for a lock's file, no other process has that lock either."""
+    try:
+        stack.enter_context(lock)
+    except (OSError, SweepError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        if getattr(cause, "errno", None) not in DISK_FULL:
+            raise

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from orchestrator.scores.baseline import with_baseline
+from orchestrator.state.sqlite import is_writable
 from orchestrator.state.summary import Summary
 from orchestrator.state.workspace import SweepFolder, Workspace
 from trainables.atomic import write_atomically
@@ -43,6 +44,13 @@ class Location:
     def remote(self) -> bool:
         return urlsplit(self.uri).scheme != "sqlite"
 
+    @property
+    def writable(self) -> bool:
+        """Whether this process may write to the workspace, and to its own store if that is used."""
+        if self.embedded and self.database.exists():
+            return is_writable(self.database)
+        return os.access(self.workspace.root, os.W_OK)
+
     def __str__(self) -> str:
         """Without any credentials."""
         parts = urlsplit(self.uri)
@@ -65,21 +73,35 @@ class Receipt(BaseModel):
     event: int = 0
     winner: int | None = None
     model_uri: str | None = None  # relative to the workspace for its own store, which may move
+    store: str | None = None  # its address, unless it is the workspace's own or 0.2 wrote this
 
     @classmethod
     def read(cls, location: Location, folder: SweepFolder) -> "Receipt":
-        file = _receipt_file(location, folder)
-        if not file.exists() or (location.embedded and not location.database.exists()):
+        if location.embedded and not location.database.exists():
             return cls()
-        return cls.model_validate_json(file.read_bytes())
+        return cls.load(receipt_file(location, folder))
+
+    @classmethod
+    def load(cls, file: Path) -> "Receipt":
+        """A missing or damaged one says that nothing was published. The next sync replaces it."""
+        try:
+            return cls.model_validate_json(file.read_bytes())
+        except (OSError, ValidationError):
+            return cls()
 
     def write(self, location: Location, folder: SweepFolder) -> None:
-        write_atomically(_receipt_file(location, folder), self.model_dump_json().encode())
+        self.store = None if location.embedded else str(location)
+        write_atomically(receipt_file(location, folder), self.model_dump_json().encode())
 
 
-def _receipt_file(location: Location, folder: SweepFolder) -> Path:
+def receipt_file(location: Location, folder: SweepFolder) -> Path:
     store = "own" if location.embedded else hashlib.sha256(str(location).encode()).hexdigest()[:12]
     return folder.path / f"published-{store}.json"
+
+
+def receipt_files(folder: SweepFolder) -> list[Path]:
+    """One for each store that has the sweep."""
+    return sorted(folder.path.glob("published-*.json"))
 
 
 def summary_of(workspace: Workspace, folder: SweepFolder) -> Summary:

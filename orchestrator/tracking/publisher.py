@@ -7,10 +7,6 @@ sent again after a crash.
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
-from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
@@ -18,7 +14,6 @@ from mlflow.exceptions import MlflowException
 
 from orchestrator.scores.baseline import with_baseline
 from orchestrator.state.ledger import Event
-from orchestrator.state.sweep_state import SweepState
 from orchestrator.state.workspace import SweepFolder
 from orchestrator.study.files import dump_yaml
 from orchestrator.study.schema import study_of
@@ -26,7 +21,7 @@ from orchestrator.tracking import records, store
 from orchestrator.tracking.location import Location, Receipt
 from orchestrator.tracking.winner import log_winner
 
-_EVENTS = 200  # per round, so that a long backlog can be left off quickly
+_EVENTS = 200  # per round, so that an interrupt need not wait for a long backlog
 _SUMMARY_SECONDS = 20
 SWEEP = "sweep"
 
@@ -34,25 +29,30 @@ SWEEP = "sweep"
 class Publisher:
     """After an error, make a new one: it finds out from the store what has arrived."""
 
-    def __init__(self, client: MlflowClient, location: Location, folder: SweepFolder) -> None:
-        self.client, self.location, self.folder = client, location, folder
-        with closing(folder.ledger()) as ledger:
-            self.state = SweepState(next(ledger.events(limit=1)))
-            self.experiment = self._experiment(study_of(self.state.about.name))
-            runs = list(store.search(client, [self.experiment], self._identity))
-            self.runs = {run.data.tags[store.KEY]: run.info.run_id for run in runs}
-            self.statuses = {run.data.tags[store.KEY]: run.info.status for run in runs}
-            tags = next((r.data.tags for r in runs if r.data.tags[store.KEY] == SWEEP), {})
-            published = int(tags.get(store.PUBLISHED, 0))
-            for event in ledger.events(after=1, limit=max(published - 1, 0)):
+    def __init__(
+        self, client: MlflowClient, location: Location, folder: SweepFolder, receipts: bool = True
+    ) -> None:
+        self.client, self.location, self.folder, self.receipts = client, location, folder, receipts
+        self.state = folder.initial_state()
+        self.experiment = self._experiment(study_of(self.state.about.name))
+        runs = list(store.search(client, [self.experiment], self._identity))
+        self.runs = {run.data.tags[store.KEY]: run.info.run_id for run in runs}
+        self.statuses = {run.data.tags[store.KEY]: run.info.status for run in runs}
+        tags = next((r.data.tags for r in runs if r.data.tags[store.KEY] == SWEEP), {})
+        self.published = int(tags.get(store.PUBLISHED, 0))  # the last event that the store has
+        with folder.read_ledger() as ledger:
+            for event in ledger.events(after=1, limit=max(self.published - 1, 0)):
+                if not self._has_run_for(event):  # deleted in MLflow, so send it again from here
+                    break
                 self.state.apply(event)
-        self.winner = tags.get(store.WINNER)
+        in_place = self.runs.get(tags.get(store.WINNER, "")) == tags.get(store.WINNER_RUN)
+        self.winner = tags.get(store.WINNER) if in_place else None
         self.described: set[str] = set()  # runs whose parameters have been sent
         self.summarised = 0.0
 
     def publish(self, alive: bool) -> bool:
-        """One round; True if nothing is left. `alive` says whether the driver is still at work."""
-        with closing(self.folder.ledger()) as ledger:
+        """One round; True if nothing is left. `alive` says whether the sweep is being run."""
+        with self.folder.read_ledger() as ledger:
             events = list(ledger.events(self.state.last_event.id, _EVENTS))
         self._run(SWEEP, self.state.about.name, self.state.last_event.time)
         points: dict[str, list[Metric]] = defaultdict(list)
@@ -68,7 +68,7 @@ class Publisher:
 
         caught_up = len(events) < _EVENTS
         alive = (alive or not caught_up) and self.state.ended is None
-        keys = {*touched, *self._unsettled(lambda number: not alive or number in touched)}
+        keys = {*touched, *self._open_or_killed(lambda number: not alive or number in touched)}
         for key in sorted(keys, key=lambda key: [int(part) for part in key.split("/")]):
             began = touched.get(key, self.state.last_event).time
             self._write(key, self._record(key, alive), began, points[key])
@@ -81,6 +81,10 @@ class Publisher:
             self._summarise(alive)
         return caught_up
 
+    def publish_all(self, alive: bool = False) -> None:
+        while not self.publish(alive):
+            pass
+
     def abandon(self) -> None:
         """Leave no run open, when there is no time to catch up."""
         for key, status in self.statuses.items():
@@ -90,6 +94,10 @@ class Publisher:
     @property
     def _identity(self) -> dict[str, str]:
         return {store.SWEEP_ID: self.state.about.id}
+
+    def _has_run_for(self, event: Event) -> bool:
+        number = event.data.get("number")
+        return number is None or records.key_of(number, event.data.get("fold")) in self.runs
 
     def _experiment(self, name: str) -> str:
         if (found := self.client.get_experiment_by_name(name)) is None:
@@ -107,8 +115,8 @@ class Publisher:
             self.client.restore_experiment(found.experiment_id)
         return found.experiment_id
 
-    def _unsettled(self, concerned: Callable[[str], bool]) -> list[str]:
-        """Runs left running or interrupted, of candidates that the events read so far know."""
+    def _open_or_killed(self, selected: Callable[[str], bool]) -> list[str]:
+        """Runs whose status may be out of date, of the selected candidates in the state so far."""
         known = len(self.state.candidates)
         return [
             key
@@ -116,7 +124,7 @@ class Publisher:
             if key != SWEEP
             and status in ("RUNNING", "KILLED")
             and int(number := key.partition("/")[0]) < known
-            and concerned(number)
+            and selected(number)
         ]
 
     def _record(self, key: str, alive: bool) -> records.Record:
@@ -173,13 +181,15 @@ class Publisher:
         self.client.log_text(run, summary.model_dump_json(indent=1), "summary.json")
         record.tags[store.PUBLISHED] = str(self.state.last_event.id)
         self._write(SWEEP, record, self.state.last_event.time, [])
-        receipt.write(self.location, self.folder)
+        if self.receipts:
+            receipt.write(self.location, self.folder)
         self.summarised = time.monotonic()
 
-    def _model_uri(self, key: str) -> str:
+    def _model_uri(self, key: str) -> str | None:
         """In the workspace's own store a path, which loads without naming the store."""
         if not self.location.embedded:
             return f"runs:/{self.runs[key]}/model"
-        uri = self.client.get_run(self.runs[key]).info.artifact_uri
-        folder = Path(url2pathname(urlsplit(uri).path), "model")
-        return folder.relative_to(self.location.workspace.root).as_posix()
+        folder = store.local_artifacts(self.location, self.client.get_run(self.runs[key]))
+        if folder is None:  # the user made this experiment, with another place for its files
+            return None
+        return (folder / "model").relative_to(self.location.workspace.root).as_posix()

@@ -2,17 +2,21 @@
 
 import atexit
 import functools
+import logging
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
-from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Run
+from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
-from sqlalchemy import Engine
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import SQLAlchemyError
 
+from orchestrator.tracking import own_store
 from orchestrator.tracking.location import Location, sqlite_uri
 from trainables.errors import InputError, SweepError
 
@@ -27,11 +31,9 @@ WINNER = "sweep.winner"  # the KEY of the candidate whose run holds model/ and e
 WINNER_RUN = "sweep.winner_run"
 
 _PAGE = 1000
-_ARTIFACT_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-)
+
+# It logs a traceback for each database error that it raises, which `explained` puts in one line.
+logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 
 class UnreachableError(SweepError):
@@ -42,7 +44,7 @@ class UnreachableError(SweepError):
 def explained(location: Location) -> Iterator[None]:
     try:
         yield
-    except (MlflowException, SQLAlchemyError, OSError) as error:
+    except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError) as error:
         cause = location.redact(" ".join(str(error).split()))[:300]
         status = error.get_http_status_code() if isinstance(error, MlflowException) else None
         if status in (401, 403):
@@ -55,15 +57,38 @@ def explained(location: Location) -> Iterator[None]:
 
 def connect(location: Location) -> MlflowClient:
     if location.embedded:
-        location.workspace.root.mkdir(parents=True, exist_ok=True)
-        with FileLock(location.workspace.root / "locks" / "mlflow.lock"):
-            if not location.database.exists():
-                _create(location)
-            _relocate(location)
-    client = MlflowClient(location.uri)
-    if not location.remote:  # closing folds SQLite's log into the one file that users may copy
-        _close_at_exit(client._tracking_client.store.engine)
-    return client
+        own_store.prepare(location)
+    return _client(location.uri)
+
+
+def connect_for_reading(location: Location) -> MlflowClient:
+    return _client(uri_for_reading(location))
+
+
+def uri_for_reading(location: Location) -> str:
+    """MLflow cannot open SQLite on a read-only or full disk, so there it gets a temporary copy."""
+    if not location.embedded:
+        return location.uri
+    if location.writable:
+        with suppress(OSError, sqlite3.OperationalError):
+            own_store.prepare(location)
+            return location.uri
+    return sqlite_uri(own_store.readable_copy(location))
+
+
+def _client(uri: str) -> MlflowClient:
+    """SQLite is closed at exit, which leaves the whole store in the one file that users copy."""
+
+    def remember(connection: Connection) -> None:
+        if connection.dialect.name == "sqlite":
+            _close_at_exit(connection.engine)
+
+    # The client has no `close`, but it connects as it is made, and SQLAlchemy reports that.
+    event.listen(Engine, "engine_connect", remember)
+    try:
+        return MlflowClient(uri)
+    finally:
+        event.remove(Engine, "engine_connect", remember)
 
 
 @functools.cache
@@ -71,38 +96,21 @@ def _close_at_exit(engine: Engine) -> None:
     atexit.register(engine.dispose)
 
 
-def _create(location: Location) -> None:
-    """Under another name, because a store whose set-up was cut short never opens."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    partial = location.database.with_suffix(".partial")
-    for leftover in partial.parent.glob(f"{partial.name}*"):
-        leftover.unlink()
-    SqlAlchemyStore(sqlite_uri(partial), location.artifacts.as_uri()).engine.dispose()
-    with closing(sqlite3.connect(partial)) as database:
-        database.execute("PRAGMA journal_mode = WAL")  # so that readers and the writer never wait
-    partial.rename(location.database)
+def local_artifacts(location: Location, run: Run) -> Path | None:
+    """The run's artifact folder, if it lies in the workspace."""
+    uri = urlsplit(run.info.artifact_uri)
+    folder = Path(url2pathname(uri.path))
+    return folder if uri.scheme == "file" and folder.is_relative_to(location.artifacts) else None
 
 
-def _relocate(location: Location) -> None:
-    """MLflow stores absolute paths, so rewrite them if the workspace has moved."""
-    with closing(sqlite3.connect(location.database, timeout=30)) as database, database:
-        query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-        before = database.execute(query).fetchone()[0].removesuffix("0")
-        now = f"{location.artifacts.as_uri()}/"
-        for table, column in _ARTIFACT_COLUMNS if before != now else ():
-            database.execute(
-                f"UPDATE {table} SET {column} = :now || substr({column}, length(:before) + 1) "
-                f"WHERE substr({column}, 1, length(:before)) = :before",
-                {"before": before, "now": now},
-            )
-
-
-def search(client: MlflowClient, experiments: list[str], tags: dict[str, str]) -> Iterator[Run]:
+def search(
+    client: MlflowClient, experiments: list[str], tags: dict[str, str], deleted_too: bool = False
+) -> Iterator[Run]:
     """Every page of it, newest first. The tags' values are ours, never a user's text."""
     clause, token = " AND ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items()), None
+    view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
     while experiments:
-        page = client.search_runs(experiments, clause, max_results=_PAGE, page_token=token)
+        page = client.search_runs(experiments, clause, view, _PAGE, page_token=token)
         yield from page
         if not (token := page.token):
             return

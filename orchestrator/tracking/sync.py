@@ -8,9 +8,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
-from typing import Self
+from typing import Literal, Self
 
-from orchestrator.state.workspace import SweepFolder, Workspace
+from orchestrator.state.workspace import SweepFolder, Workspace, writing_to
 from orchestrator.tracking.location import Location, Receipt
 
 _INTERRUPTED_SECONDS = 6
@@ -20,18 +20,19 @@ _PROGRAM = (
 )
 
 
-def sync(location: Location, folder: SweepFolder) -> bool:
-    """False if the sweep is running, and so publishes itself."""
+def sync(location: Location, folder: SweepFolder) -> Literal["synced", "running", "ahead"]:
+    """A running sweep syncs itself. A store that is ahead got more from a copy of the workspace."""
+    if folder.alive:
+        return "running"
     from orchestrator.tracking import store
     from orchestrator.tracking.publisher import Publisher
 
-    if folder.alive:
-        return False
-    with folder.lock("publish"), store.explained(location):
+    with writing_to(location.workspace.root), folder.lock("publish"), store.explained(location):
         publisher = Publisher(store.connect(location), location, folder)
-        while not publisher.publish(alive=False):
-            pass
-    return True
+        if publisher.published > folder.state().last_event.id:
+            return "ahead"
+        publisher.publish_all()
+    return "synced"
 
 
 class BackgroundSync:
@@ -63,9 +64,9 @@ class BackgroundSync:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                process_group=0,  # so that Ctrl-C leaves it to close the runs
+                process_group=0,  # Ctrl-C must not reach it, as it has to close the runs
             )
-            os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 8)  # slots come first
+            os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 8)  # below training
             self.relay.start()
         with suppress(BrokenPipeError):
             print(json.dumps(folder.name), file=self.process.stdin, flush=True)
@@ -84,7 +85,7 @@ class BackgroundSync:
             if error is None:
                 self.process.wait()
         finally:
-            self.process.terminate()  # if it is still at work, this tells it to hurry
+            self.process.terminate()  # asks it to close its runs and leave the backlog
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(_INTERRUPTED_SECONDS)
             self.process.kill()

@@ -18,7 +18,7 @@ from orchestrator.tracking.store import connect, explained
 from trainables.errors import SweepError
 
 _ROUND_SECONDS = 3  # longer rounds mean fewer, larger writes
-_HURRIED_SECONDS = 2
+_GRACE_SECONDS = 2  # after SIGTERM
 
 
 class SyncLoop:
@@ -37,8 +37,8 @@ class SyncLoop:
             self.names.append(json.loads(line))
         self.closed.set()
 
-    def hurry(self, *signal_details: object) -> None:
-        self.give_up_at = time.monotonic() + _HURRIED_SECONDS
+    def stop_soon(self, *signal_details: object) -> None:
+        self.give_up_at = time.monotonic() + _GRACE_SECONDS
 
     def run(self) -> None:
         failing = False
@@ -49,14 +49,14 @@ class SyncLoop:
                     for name in [name for name in self.names if name not in self.done]:
                         self._catch_up(name, alive=not last)
                 if failing:
-                    _tell("MLflow is back, and has caught up.")
+                    _notify("MLflow is back, and has caught up.")
                 failing = False
             except SweepError as error:
                 self.publishers.clear()
                 if last:
-                    _tell(f"{error}\nThe workspace has everything. Send it with `sweep sync`.")
+                    _notify(f"{error}\nThe workspace has everything. Send it with `sweep sync`.")
                 elif not failing:
-                    _tell(f"{error}\nTraining goes on, and MLflow will catch up when it returns.")
+                    _notify(f"{error}\nTraining goes on, and MLflow will catch up when it returns.")
                 failing = True
             if last:
                 return
@@ -65,7 +65,7 @@ class SyncLoop:
     def _catch_up(self, name: str, alive: bool) -> None:
         folder = self.location.workspace.folder(name)
         if name not in self.publishers:
-            self._hold(name)
+            self._lock(name)
             self.publishers[name] = Publisher(connect(self.location), self.location, folder)
         publisher = self.publishers[name]
         while not publisher.publish(alive):
@@ -76,14 +76,14 @@ class SyncLoop:
         if publisher.state.ended is not None:
             self.done.add(name)
 
-    def _hold(self, name: str) -> None:
-        """Until this process ends. The publisher of a killed run may still be closing its runs."""
+    def _lock(self, name: str) -> None:
+        """Held until exit. Waits for the sync process of a killed run to finish."""
         if name not in self.locks:
             self.locks[name] = self.location.workspace.folder(name).lock("publish")
             self.locks[name].acquire()
 
 
-def _tell(text: str) -> None:
+def _notify(text: str) -> None:
     with suppress(BrokenPipeError):
         print(text, flush=True)
 
@@ -92,6 +92,6 @@ def main() -> None:
     warnings.simplefilter("ignore")
     loop = SyncLoop(Location.of(Workspace(Path(sys.argv[1]))))
     threading.Thread(target=loop.listen, daemon=True).start()
-    signal.signal(signal.SIGTERM, loop.hurry)
+    signal.signal(signal.SIGTERM, loop.stop_soon)
     loop.run()
     sys.exit(loop.behind)

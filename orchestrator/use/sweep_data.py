@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from orchestrator.tracking.reader import PublishedSweep
+from orchestrator.tracking.stored import StoredSweep
 from trainables.data.dataset import Dataset
 from trainables.data.loading import Fit, load_dataset
 from trainables.data.source import Progress
@@ -10,9 +10,7 @@ from trainables.inference.predictor import Card
 from trainables.models.catalogue import parse_options
 
 
-def sweep_data(
-    sweep: PublishedSweep, card: Card, moved: Path | None, progress: Progress
-) -> Dataset:
+def sweep_data(sweep: StoredSweep, card: Card, moved: Path | None, progress: Progress) -> Dataset:
     """The sweep's images, decoded as during its run. `moved` is their new path, if any."""
     spec = sweep.summary.study.data
     if spec.path is not None:

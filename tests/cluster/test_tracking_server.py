@@ -17,10 +17,10 @@ SERVER = "http://127.0.0.1:5000"
 # The real command line and publisher, without Ray's start.
 SWEEP = """
 from orchestrator.cli.main import main
-from orchestrator.run import runner
+from orchestrator.run import command
 from tests import inline
 
-runner.open_cluster, runner.run_slots = inline.open_cluster, inline.run_slots
+command.open_cluster, command.run_slots = inline.open_cluster, inline.run_slots
 main()
 """
 READ = """
@@ -28,7 +28,7 @@ import json
 from orchestrator import api
 from orchestrator.state.workspace import Workspace
 from orchestrator.tracking.location import Location
-from orchestrator.tracking.reader import published_sweeps
+from orchestrator.tracking.published import published_sweeps
 
 print(json.dumps({
     each.owner: {

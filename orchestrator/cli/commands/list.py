@@ -22,3 +22,7 @@ def command() -> None:
         rows.append([folder.name, status, str(len(state.candidates)), metric, *cells])
     header = ["Sweep", "State", "Candidates", "Metric", "Validation", "Test"]
     terminal.show(terminal.table(header, rows) if rows else f"No sweeps in {workspace.root} yet.")
+    for name in dict.fromkeys(folder.name for folder in workspace.being_deleted()):
+        finish = terminal.command_line("delete", name)
+        finish += " (which deletes the present one too)" if workspace.folder(name).exists else ""
+        click.echo(f"An earlier {name} is not fully deleted. To finish: {finish}", err=True)

@@ -15,7 +15,7 @@ def command(name: str, address: str | None) -> None:
 
         click.echo("\n".join(ask(address, "stop", "--", name).lines))
         return
-    from orchestrator.state.workspace import Workspace
+    from orchestrator.state.workspace import Workspace, writing_to
     from trainables.errors import SweepError
 
     running = [folder for folder in Workspace.default().find(name) if folder.alive]
@@ -23,7 +23,8 @@ def command(name: str, address: str | None) -> None:
     while alive := [folder for folder in running if folder.alive]:
         if time.monotonic() > until:
             raise SweepError(f"'{name}' has been asked to stop, but is still running")
-        for folder in alive:  # again and again, as a driver that is just starting clears it
-            folder.stop_request.touch()
+        for folder in alive:  # repeatedly, as a run that is just starting clears the request
+            with writing_to(folder.path):
+                folder.stop_request.touch()
         time.sleep(0.2)
     click.echo(f"Stopped {name}. Run it again to resume." if running else f"{name} is not running.")

@@ -11,6 +11,10 @@ def command(name: str | None) -> None:
 
     workspace = Workspace.default()
     location = Location.of(workspace)
+    outcomes = {
+        "synced": f"up to date in {location}",
+        "running": "running, so left alone",
+        "ahead": f"left alone, as {location} has more of it than this copy of the workspace",
+    }
     for folder in workspace.find(name) if name else workspace.folders():
-        state = f"up to date in {location}" if sync(location, folder) else "running, so left alone"
-        click.echo(f"{folder.name}: {state}")
+        click.echo(f"{folder.name}: {outcomes[sync(location, folder)]}")
