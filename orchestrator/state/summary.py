@@ -47,7 +47,8 @@ class About(BaseModel):
     @classmethod
     def _read_data_as_then(cls, study: Any) -> Any:
         """A study that version 0.2 stored has no keys for reading data. Fill in how it read."""
-        if not isinstance(study, dict) or "layout" in (data := study["data"]) or not data["path"]:
+        data = study.get("data", {}) if isinstance(study, dict) else {}
+        if "layout" in data or not data.get("path"):
             return study
         keys = {"subfolders": "pooled"}
         if Path(data["path"]).suffix.lower() not in (".csv", ".tsv", ".txt", ".npz"):
