@@ -249,6 +249,8 @@ def run_tune(
     callback = TuneCallback(trials, UserCallbacks(callbacks))
     # At each of its own snapshots, Tune copies the trials' folders to the storage path.
     settings = _SETTINGS | {"TUNE_GLOBAL_CHECKPOINT_S": "auto" if callbacks else "1000000000"}
+    worker: Any = tune.with_resources(SlotWorker, cluster.layout.resources)
+    worker.__name__ = SlotWorker.__name__  # which `ps` and Ray's dashboard show
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     try:
         with (
@@ -258,7 +260,7 @@ def run_tune(
             warnings.catch_warnings(action="ignore"),
         ):
             tune.Tuner(
-                tune.with_resources(SlotWorker, cluster.layout.resources),
+                worker,
                 tune_config=tune.TuneConfig(
                     search_alg=JobSearcher(trials),
                     scheduler=HandoverScheduler(trials),
