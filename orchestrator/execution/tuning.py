@@ -250,7 +250,7 @@ def run_tune(
     # At each of its own snapshots, Tune copies the trials' folders to the storage path.
     settings = _SETTINGS | {"TUNE_GLOBAL_CHECKPOINT_S": "auto" if callbacks else "1000000000"}
     worker: Any = tune.with_resources(SlotWorker, cluster.layout.resources)
-    worker.__name__ = SlotWorker.__name__  # which `ps` and Ray's dashboard show
+    worker.__qualname__ = SlotWorker.__name__  # which `ps` and Ray's dashboard show
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     try:
         with (
