@@ -59,7 +59,8 @@ def trial() -> None:
 
 
 def checkpoints() -> None:
-    lost = lost_ms(sweep(40, 9, 1, ballast=METENET_CHECKPOINT)[0])
+    """Epochs are long enough that sending a checkpoint is quicker than training again."""
+    lost = lost_ms(sweep(20, 9, 1, folds=1, seconds=0.4, ballast=METENET_CHECKPOINT)[0])
     print(f"lost per trial with checkpoints: mean {np.mean(lost):.0f} ms, median {spread(lost, 0)}")
 
 

@@ -130,8 +130,10 @@ def results(name: str) -> "pd.DataFrame":
 def report(*names: str, out: PathLike = "report", max_leakage: float | None = None) -> "Report":
     """Write the tables, figures and page for these sweeps, or for all of yours."""
     from orchestrator.report.build import write_report
+    from orchestrator.tracking.reader import find_sweeps
 
-    return write_report(names, Path(out), max_leakage)
+    location = Location.of(Workspace.default())
+    return write_report(lambda: find_sweeps(location, names), Path(out), max_leakage)
 
 
 def load_winner(name: str) -> "Predictor":

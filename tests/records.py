@@ -6,11 +6,8 @@ from orchestrator.tracking.location import Location
 
 def runs_by_key(workspace, name):
     client = store.connect(Location.of(workspace))
-    experiment = client.get_experiment_by_name(name.partition("/")[0])
-    if experiment is None:  # a run may be stopped before its publisher has started
-        return {}
     identity = {store.SWEEP_ID: workspace.folder(name).state().about.id}
-    runs = list(store.search(client, [experiment.experiment_id], identity))
+    runs = list(store.search(client, store.experiments(client), identity))
     by_key = {run.data.tags[store.KEY]: run for run in runs}
     assert len(by_key) == len(runs), "a run is doubled"
     return by_key
@@ -28,9 +25,11 @@ def check_records(workspace, name):
         for fold, trial in known.trials.items():
             run = runs[f"{number}/{fold}"]
             assert run.data.tags["mlflow.parentRunId"] == candidate.info.run_id
-            points = client.get_metric_history(run.info.run_id, "epoch_seconds")
+            points = client.get_metric_history(run.info.run_id, "epoch/seconds")
             assert sorted(point.step for point in points) == list(range(1, trial.epochs + 1))
             if state.status(number) in ("complete", "pruned"):
                 assert run.info.status == "FINISHED"
-    assert "RUNNING" not in {run.info.status for run in runs.values()}
+    assert not {"RUNNING", "SCHEDULED"} & {run.info.status for run in runs.values()}
+    ranks = [runs[str(each.number)].data.metrics["rank"] for each in state.summary(False).ranked()]
+    assert ranks == list(range(1, len(state.candidates) + 1))
     return runs

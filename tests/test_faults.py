@@ -157,7 +157,7 @@ def test_training_goes_on_while_the_server_is_down(start, workspace, tmp_path, m
     )
     wait_for(lambda: "has caught up" in command.err)
     (tmp_path / "gate").unlink()
-    assert command.sweep()["best"]["model_uri"].startswith("runs:/")
+    assert command.sweep()["best"]["model_uri"].startswith("models:/")
     start("sync").finish()
     for name in ("tiny", "unsent"):
         check_records(workspace, name)

@@ -11,9 +11,8 @@ from orchestrator.state.workspace import Workspace
 from orchestrator.tracking.location import Location, receipt_files
 from orchestrator.tracking.published import published_sweeps
 from orchestrator.tracking.reader import find_sweeps, find_winner
-from orchestrator.tracking.store import connect
 from tests import inline
-from tests.records import check_records, runs_by_key
+from tests.records import check_records
 from tests.studies import write_model, write_photos, write_study
 
 # The first candidate barely learns, so the second replaces it as the winner.
@@ -134,18 +133,12 @@ def test_an_older_copy_of_a_workspace_does_not_set_the_server_back(project, cli)
 def test_lost_files_are_replaced_from_the_other_side(jobs, workspace, cli, monkeypatch):
     api.run(write_study(), candidates=1)
     inline.publish(workspace)
-    location, folder = Location.of(workspace), workspace.folder("tiny")
+    folder = workspace.folder("tiny")
     for content in (b"", b'{"event": 1', b"\0" * 40):
         receipt_files(folder)[0].write_bytes(content)
         assert api.show("tiny")[0].best.model_uri is None
         cli("sync")
         assert api.show("tiny")[0].best.model_uri
-
-    for key, run in runs_by_key(workspace, "tiny").items():
-        if key != "sweep":
-            connect(location).delete_run(run.info.run_id)
-    cli("sync")
-    check_records(workspace, "tiny")
 
     shutil.rmtree(folder.winner(0))
     assert len(api.load_winner("tiny").card.classes) == 10

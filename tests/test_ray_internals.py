@@ -147,6 +147,14 @@ def test_without_tune_variables(monkeypatch):
         assert class_cache._ActorClassCache().get(object) == {}
 
 
+def test_forget_finished_trials():
+    from ray.tune.execution import tune_controller
+
+    made = inspect.getsource(tune_controller.TuneController.__init__)
+    assert not lacking(made, "self._trials:", "self._stopped_trials:", "self._trials_to_cache:")
+    assert "self._tune_controller =" in inspect.getsource(tune_controller.TrialRunnerWrapper)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing Ray's commands
 def test_run_ray_start(capsys):
     with pytest.raises(SystemExit, match="0"):

@@ -23,9 +23,9 @@ def test_mlflow_holds_the_whole_sweep(jobs, workspace):
     assert top.data.metrics["test_accuracy"] == sweep.best.test["accuracy"]
     assert top.data.tags["data.fingerprint"] == sweep.data.fingerprint
     assert {"environment.torch", "environment.driver"} <= top.data.tags.keys()
-    assert r"\<b\>\*tiny" in top.data.tags["mlflow.note.content"]
+    assert "&#60;b&#62;&#42;tiny" in top.data.tags["mlflow.note.content"]
     fold = runs[f"{sweep.best.number}/0"]
-    assert {"train_loss", "val_accuracy", "lr", "epoch_seconds"} <= fold.data.metrics.keys()
+    assert {"epoch/train_loss", "epoch/val_accuracy", "epoch/lr"} <= fold.data.metrics.keys()
     assert float(fold.data.params["train.lr"]) == sweep.best.params["train.lr"]
     published = find_winner(Location.of(workspace), "tiny")
     assert published.summary.candidates == sweep.candidates
@@ -33,7 +33,7 @@ def test_mlflow_holds_the_whole_sweep(jobs, workspace):
 
 def test_publishing_survives_being_cut_off_anywhere(jobs, workspace, monkeypatch):
     api.run(write_study())
-    monkeypatch.setattr(publisher, "_EVENTS", 7)
+    monkeypatch.setattr(publisher, "_CANDIDATES", 1)
     location, folder = Location.of(workspace), workspace.folder("tiny")
     for rounds in (1, 3, 2):
         cut_off = publisher.Publisher(store.connect(location), location, folder)

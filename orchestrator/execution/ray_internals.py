@@ -137,6 +137,14 @@ def without_tune_variables() -> Iterator[None]:
         yield
 
 
+def forget_finished_trials(tune_controller: Any) -> None:
+    """Tune keeps about 40 kB for each trial, and writes them all out at the end."""
+    controller = tune_controller._tune_controller
+    controller._trials[:] = [trial for trial in controller._trials if not trial.is_finished()]
+    controller._stopped_trials.clear()
+    controller._trials_to_cache.clear()
+
+
 def run_ray_start(options: Sequence[str]) -> None:
     """`ray start` in this process, so that the changes above apply to it.
 

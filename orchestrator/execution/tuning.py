@@ -54,8 +54,8 @@ def config_of(assignment: Assignment | None) -> dict[str, Any]:
 class Trials:
     """What the searcher, scheduler, stopper and callback share: which trial has which worker."""
 
-    def __init__(self, pool: WorkerPool) -> None:
-        self.pool = pool
+    def __init__(self, pool: WorkerPool, keep_finished: bool) -> None:
+        self.pool, self.keep_finished = pool, keep_finished
         self.workers: dict[str, Worker] = {}  # by trial id
         self.unstarted: dict[str, None] = {}  # standby trials without a worker yet, oldest first
         self.freed: Worker | None = None  # whose trial has just ended
@@ -118,6 +118,8 @@ class HandoverScheduler(_Part, FIFOScheduler):
                 del trials.unstarted[trial_id]
                 tune_controller.stop_trial(trial)  # so that the autoscaler stops looking for a node
         successor, trials.successor = trials.successor, None
+        if successor is not None and not trials.keep_finished:
+            ray_internals.forget_finished_trials(tune_controller)
         return None if successor is None else _find(tune_controller, successor)
 
 
@@ -245,7 +247,7 @@ def run_tune(
     controller: JobSource, cluster: Cluster, callbacks: Sequence[Any], logs: Path
 ) -> Cluster | None:
     """Returns early, with a new layout, if a GPU's self-check calls for other slots."""
-    trials = Trials(WorkerPool(controller, cluster))
+    trials = Trials(WorkerPool(controller, cluster), keep_finished=bool(callbacks))
     callback = TuneCallback(trials, UserCallbacks(callbacks))
     # At each of its own snapshots, Tune copies the trials' folders to the storage path.
     settings = _SETTINGS | {"TUNE_GLOBAL_CHECKPOINT_S": "auto" if callbacks else "1000000000"}

@@ -1,7 +1,6 @@
 """From sweeps in MLflow to a folder of files."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from orchestrator.report.document import Attachment, Figure, Section, Table, ass
 from orchestrator.report.figures.canvas import render_all
 from orchestrator.report.folder import ReportFolder
 from orchestrator.report.formats import csv, html, latex, markdown
-from orchestrator.report.results import ReportedSweep, Results, Winner
+from orchestrator.report.results import ReportedSweep, Results, SweepRecord, Winner
 from orchestrator.report.sections import (
     classes,
     comparison,
@@ -24,9 +23,6 @@ from orchestrator.report.sections import (
     validation,
 )
 from orchestrator.report.stats.threshold import check_max_leakage
-from orchestrator.state.workspace import Workspace
-from orchestrator.tracking.location import Location
-from orchestrator.tracking.reader import find_sweeps
 
 # In the order of the page. A section without blocks is left out.
 ACROSS_SWEEPS = (comparison, generalisation, validation, frozen, overview, data)
@@ -44,16 +40,13 @@ class Report:
 
 
 def write_report(
-    names: Sequence[str] = (),
-    out: str | os.PathLike[str] = "report",
-    max_leakage: float | None = None,
+    find: Callable[[], Sequence[SweepRecord]], out: Path, max_leakage: float | None = None
 ) -> Report:
-    """Report on these sweeps or studies, or without names on all of yours."""
+    """`find` fetches the sweeps, once the other arguments are known to be good."""
     if max_leakage is not None:
         check_max_leakage(max_leakage)
-    folder = ReportFolder(Path(out))
-    names = [names] if isinstance(names, str) else names
-    document = compose(Results(find_sweeps(Location.of(Workspace.default()), names), max_leakage))
+    folder = ReportFolder(out)
+    document = compose(Results(find(), max_leakage))
     folder.replace(files_of(document))
     return Report(folder.path, document)
 

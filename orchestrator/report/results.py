@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from pathlib import PurePath
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -47,11 +46,7 @@ class ReportedSweep:
 
     @property
     def model(self) -> str:
-        name = self.summary.study.model["name"]
-        if self.summary.origin == "frozen":  # the backbone may be a searched value
-            chosen = self.summary.best.params if self.summary.best else {}
-            name = self.summary.study.fixed_at(chosen)["model"]["backbone"]
-        return PurePath(name).name  # without `timm/`, or the folder of a user's file
+        return self.summary.model_name(self.summary.best.params if self.summary.best else {})
 
     @property
     def weights(self) -> str:

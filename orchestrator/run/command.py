@@ -95,6 +95,8 @@ class RunCommand:
             for prepared in stage:
                 sync.follow(prepared.folder)
             run_slots(controller, self.cluster, self.request.callbacks, self.workspace.tune_logs)
+        for prepared in stage:  # so that the winners are published while Ray stops
+            sync.follow(prepared.folder)
 
     @contextmanager
     def _running(self, prepared: Prepared, deadline: Deadline, slots: str) -> Iterator[SweepRun]:

@@ -43,6 +43,13 @@ class About(BaseModel):
     study: Study
     rungs: list[Rung]
 
+    def model_name(self, params: dict[str, Any] | None) -> str:
+        """For frozen features the backbone's, which may be searched: then at these values."""
+        name, searched = self.study.model["name"], "model.backbone" in self.study.space.dimensions
+        if self.origin == "frozen" and (params is not None or not searched):
+            name = self.study.fixed_at(params or {})["model"]["backbone"]
+        return Path(name).name  # without `timm/`, or the folder of a user's file
+
     @field_validator("study", mode="before")
     @classmethod
     def _read_data_as_then(cls, study: Any) -> Any:

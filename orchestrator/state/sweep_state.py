@@ -35,6 +35,7 @@ class SweepState(SearchState):
         self.started: dict[str, Any] = {}  # the data of the latest event of each kind
         self.ended: dict[str, Any] | None = None
         self.won: dict[str, Any] | None = None
+        self.winners: list[int] = []  # the last is the present one
         self.looks = 0  # at the test set
         self.last_event = created
 
@@ -68,6 +69,7 @@ class SweepState(SearchState):
                 self.retry(data["number"])
             case "won":
                 self.won = data
+                self.winners.append(data["number"])
                 self.looks += data["test"] is not None
             case "ended":
                 self.ended = data

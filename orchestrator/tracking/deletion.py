@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 
 from orchestrator.state.workspace import DISK_FULL, SweepFolder, Workspace, named, writing_to
-from orchestrator.study.schema import study_of
 from orchestrator.tracking.location import Location, Receipt, receipt_file, receipt_files
 from trainables.atomic import remove
 from trainables.errors import SweepError
@@ -61,7 +60,7 @@ def delete_runs(location: Location, folder: SweepFolder) -> list[str]:
     own = Location(location.workspace, None)
     for each in [own] if location.embedded else [own, location]:
         for sweep_id in ids:
-            _unpublish(each, folder.name, sweep_id)
+            _unpublish(each, sweep_id)
         receipt_file(each, folder).unlink(missing_ok=True)
     if elsewhere := [Receipt.load(file).store for file in receipt_files(folder)]:
         return [
@@ -73,22 +72,31 @@ def delete_runs(location: Location, folder: SweepFolder) -> list[str]:
     return []
 
 
-def _unpublish(location: Location, name: str, sweep_id: str) -> None:
+def _unpublish(location: Location, sweep_id: str) -> None:
     """A server keeps deleted runs until its `mlflow gc`; the workspace frees their files now."""
     if location.embedded and not location.database.exists():
         return
-    from orchestrator.tracking import own_store, store
+    from orchestrator.tracking import own_store, store, views
 
     with store.explained(location):
         client = store.connect(location)
-        experiment = client.get_experiment_by_name(study_of(name))
-        experiments = [experiment.experiment_id] if experiment else []
-        runs = list(store.search(client, experiments, {store.SWEEP_ID: sweep_id}, deleted_too=True))
-        for run in runs:
-            if files := store.local_artifacts(location, run):
+        everywhere, tags = store.experiments(client, deleted_too=True), {store.SWEEP_ID: sweep_id}
+        runs = list(store.search(client, everywhere, tags, deleted_too=True))
+        experiments = list({run.info.experiment_id for run in runs})
+        models = store.models(client, experiments, sweep_id)
+        uris = [run.info.artifact_uri for run in runs] + [m.artifact_location for m in models]
+        for uri in uris:
+            if files := store.local_folder(location, uri):
                 remove(files.parent)
-                with suppress(OSError):  # the experiment's folder, once it is empty
-                    files.parents[1].rmdir()
+                for parent in files.parents[1:3]:
+                    with suppress(OSError):  # the experiment's folders, once they are empty
+                        parent.rmdir()
+        for model in models:
+            client.delete_logged_model(model.model_id)
+        for experiment in map(client.get_experiment, experiments):
+            if experiment.lifecycle_stage == "active":
+                for key in views.tags_of_sweep(sweep_id, experiment.tags):
+                    client.delete_experiment_tag(experiment.experiment_id, key)
         # The sweep's own run goes first, so that nobody else finds a part of the sweep.
         for run in sorted(runs, key=lambda run: run.data.tags[store.KIND] != "sweep"):
             if location.embedded and shutil.disk_usage(location.database).free < _LOG_BYTES:
@@ -98,11 +106,11 @@ def _unpublish(location: Location, name: str, sweep_id: str) -> None:
 
 
 def _published_winner(workspace: Workspace, folder: SweepFolder) -> list[Path]:
-    """The folder of its run in the workspace's own store, if any, found without opening that."""
+    """The folder of its model in the workspace's own store, if any, found without opening that."""
     own = Location(workspace, None)
-    model = Receipt.load(receipt_file(own, folder)).model_uri
-    run = (workspace.root / model).resolve().parents[1] if model else None
-    return [run] if run and run.parent.parent == own.artifacts.resolve() else []
+    uri = Receipt.load(receipt_file(own, folder)).model_uri
+    model = (workspace.root / uri).resolve() if uri else None
+    return [model] if model and own.artifacts.resolve() in model.parents[2:] else []
 
 
 def _enter_unless_full(stack: ExitStack, lock: AbstractContextManager[object]) -> None:

@@ -73,6 +73,7 @@ class Receipt(BaseModel):
     event: int = 0
     winner: int | None = None
     model_uri: str | None = None  # relative to the workspace for its own store, which may move
+    page: str | None = None  # of the sweep, from the root of MLflow's UI
     store: str | None = None  # its address, unless it is the workspace's own or 0.2 wrote this
 
     @classmethod

@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
 from mlflow.entities import Run
 from pydantic import ValidationError
 
@@ -62,7 +63,14 @@ class PublishedSweep(StoredSweep):
 
     @cached_property
     def model_folder(self) -> Path:
-        return self._fetch(self._winner_run, "model/data/model")
+        if (model_id := self.tags.get(store.WINNER_MODEL)) is None:
+            return self._fetch(self._winner_run, "model/data/model")
+        with store.explained(self.location):
+            uri = self.client.get_logged_model(model_id).artifact_location
+            if folder := store.local_folder(self.location, uri):
+                return scratch_copy(folder / "data/model")
+            options = {"dst_path": str(scratch_folder()), "tracking_uri": self.client.tracking_uri}
+            return Path(download_artifacts(f"{uri}/data/model", **options))
 
     @cached_property
     def evidence_folder(self) -> Path:
@@ -78,7 +86,7 @@ class PublishedSweep(StoredSweep):
     def _fetch(self, run: Run, path: str) -> Path:
         with store.explained(self.location):
             # The client caches each run's folder by its id, which a copied workspace shares.
-            if folder := store.local_artifacts(self.location, run):
+            if folder := store.local_folder(self.location, run.info.artifact_uri):
                 return scratch_copy(folder / path)
             target = str(scratch_folder())
             return Path(self.client.download_artifacts(run.info.run_id, path, target))
@@ -90,14 +98,10 @@ def published_sweeps(location: Location) -> list[PublishedSweep]:
         return []
     with store.explained(location):
         client = store.connect_for_reading(location)
-        page = client.search_experiments()
-        experiments = list(page)
-        while page.token:
-            page = client.search_experiments(page_token=page.token)
-            experiments += page
-        runs = store.search(client, [e.experiment_id for e in experiments], {store.KIND: "sweep"})
+        runs = store.search(client, store.experiments(client), {store.KIND: "sweep"})
         described = [run for run in runs if store.NAME in run.data.tags]
-    return [PublishedSweep(client, location, run) for run in reversed(described)]
+    described.sort(key=lambda run: run.info.start_time)
+    return [PublishedSweep(client, location, run) for run in described]
 
 
 def publish_temporarily(folders: list[SweepFolder]) -> list[PublishedSweep]:

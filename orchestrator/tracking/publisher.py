@@ -1,29 +1,40 @@
 """Bringing MLflow up to date with one sweep's ledger.
 
-Runs are found by their tags, and MLflow ignores a point that it already has, so any part may be
-sent again after a crash.
+It folds the ledger into a state, and sends the difference between that and what the store has. So
+it can be cut off anywhere and repeated, and it brings an earlier version's records up to date.
 """
 
+import math
+import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
-from mlflow.exceptions import MlflowException
+from mlflow.entities import LoggedModel
 
 from orchestrator.scores.baseline import with_baseline
 from orchestrator.state.ledger import Event
+from orchestrator.state.summary import Summary
 from orchestrator.state.workspace import SweepFolder
 from orchestrator.study.files import dump_yaml
-from orchestrator.study.schema import study_of
-from orchestrator.tracking import records, store
+from orchestrator.tracking import descriptions, links, records, store
+from orchestrator.tracking.datasets import dataset_inputs
+from orchestrator.tracking.experiments import experiment_for
 from orchestrator.tracking.location import Location, Receipt
-from orchestrator.tracking.winner import log_winner
+from orchestrator.tracking.records import SWEEP, Record, key_of
+from orchestrator.tracking.runs import DESCRIPTION, StoredRun, SweepRuns, description_tags
+from orchestrator.tracking.winner import publish_winner
+from trainables.jobs import REFIT
 
-_EVENTS = 200  # per round, so that an interrupt need not wait for a long backlog
+_CANDIDATES = 10  # per round, so that an interrupt need not wait for a long backlog
 _SUMMARY_SECONDS = 20
-SWEEP = "sweep"
+_FIGURE_SECONDS = 60
+_LIVE_RANKS = 20  # kept current during a run; a new candidate shifts the rank of all below it
+_DRAWN = "sweep.figures"  # the event that the figures are for
+_TRACEBACK = "sweep.traceback_event"
 
 
 class Publisher:
@@ -34,52 +45,42 @@ class Publisher:
     ) -> None:
         self.client, self.location, self.folder, self.receipts = client, location, folder, receipts
         self.state = folder.initial_state()
-        self.experiment = self._experiment(study_of(self.state.about.name))
-        runs = list(store.search(client, [self.experiment], self._identity))
-        self.runs = {run.data.tags[store.KEY]: run.info.run_id for run in runs}
-        self.statuses = {run.data.tags[store.KEY]: run.info.status for run in runs}
-        tags = next((r.data.tags for r in runs if r.data.tags[store.KEY] == SWEEP), {})
-        self.published = int(tags.get(store.PUBLISHED, 0))  # the last event that the store has
-        with folder.read_ledger() as ledger:
-            for event in ledger.events(after=1, limit=max(self.published - 1, 0)):
-                if not self._has_run_for(event):  # deleted in MLflow, so send it again from here
-                    break
-                self.state.apply(event)
-        in_place = self.runs.get(tags.get(store.WINNER, "")) == tags.get(store.WINNER_RUN)
-        self.winner = tags.get(store.WINNER) if in_place else None
-        self.described: set[str] = set()  # runs whose parameters have been sent
-        self.summarised = 0.0
+        self.about, created = self.state.about, _ms(self.state.last_event.time)
+        self.experiment = experiment_for(client, location, self.about, created)
+        self.runs = SweepRuns(client, self.experiment, self.about)
+        if self.runs.is_deleted(SWEEP):  # reports need it, and so it comes back whole
+            for key in self.runs.stored:
+                self.runs.restore(key)
+        self.sweep_run = self.runs.ensure(SWEEP, self.about.name, created)
+        self.published = int(self.sweep_run.tags.get(store.PUBLISHED, 0))  # the last event there
+
+        self.start_ms: dict[str, int] = {}  # by run
+        self.epoch_ms: dict[str, list[int]] = defaultdict(list)  # when each ended, by fold's run
+        self.failures: dict[int, Event] = {}
+        self.refitting = False
+        self.changed: set[int] = set()  # candidates whose runs may be out of date
+        self.phase: tuple[bool, bool] | None = None  # whether it is alive, and searching
+        self.summarised_at = -math.inf
+        self.drawn_at = time.monotonic()
 
     def publish(self, alive: bool) -> bool:
         """One round; True if nothing is left. `alive` says whether the sweep is being run."""
-        with self.folder.read_ledger() as ledger:
-            events = list(ledger.events(self.state.last_event.id, _EVENTS))
-        self._run(SWEEP, self.state.about.name, self.state.last_event.time)
-        points: dict[str, list[Metric]] = defaultdict(list)
-        touched: dict[str, Event] = {}
-        for event in events:
-            self.state.apply(event)
-            if (number := event.data.get("number")) is None:
-                continue
-            for key in {str(number), records.key_of(number, event.data.get("fold"))}:
-                touched.setdefault(key, event)
-            if event.kind == "epoch":
-                points[records.key_of(number, event.data["fold"])] += records.epoch_metrics(event)
+        self._read_ledger()
+        state, alive = self.state, alive and self.state.ended is None
+        if (phase := (alive, alive and not self.refitting)) != self.phase:
+            self.phase, self.summarised_at = phase, -math.inf
+            self.changed.update(range(len(state.candidates)))
+        ranked = sorted(state.candidates, key=lambda candidate: candidate.rank)
+        ranks = {candidate.number: rank for rank, candidate in enumerate(ranked, 1)}
+        summary_due = time.monotonic() - self.summarised_at > _SUMMARY_SECONDS or not alive
+        self.changed.update(self._misranked(ranks))
 
-        caught_up = len(events) < _EVENTS
-        alive = (alive or not caught_up) and self.state.ended is None
-        keys = {*touched, *self._open_or_killed(lambda number: not alive or number in touched)}
-        for key in sorted(keys, key=lambda key: [int(part) for part in key.split("/")]):
-            began = touched.get(key, self.state.last_event).time
-            self._write(key, self._record(key, alive), began, points[key])
-        for event in events:
-            if event.kind == "failed" and event.data["traceback"]:
-                run = self.runs[str(event.data["number"])]
-                self.client.log_text(run, event.data["traceback"], "traceback.txt")
-        stale = events and time.monotonic() - self.summarised > _SUMMARY_SECONDS
-        if stale or not alive:
-            self._summarise(alive)
-        return caught_up
+        for number in sorted(self.changed, key=lambda n: n not in state.unfinished)[:_CANDIDATES]:
+            self._write_candidate(number, ranks[number], *phase)
+            self.changed.remove(number)
+        if summary_due and not self.changed:
+            self._write_sweep(alive)
+        return not self.changed
 
     def publish_all(self, alive: bool = False) -> None:
         while not self.publish(alive):
@@ -87,109 +88,144 @@ class Publisher:
 
     def abandon(self) -> None:
         """Leave no run open, when there is no time to catch up."""
-        for key, status in self.statuses.items():
-            if status == "RUNNING":
-                self.client.set_terminated(self.runs[key], "KILLED")
+        for run in self.runs.stored.values():
+            if run.status == "RUNNING" and not run.deleted:
+                self.runs.set_status(run, "KILLED")
+
+    def _read_ledger(self) -> None:
+        with self.folder.read_ledger() as ledger:
+            events = list(ledger.events(self.state.last_event.id))
+        for event in events:
+            self.state.apply(event)
+            number, fold = event.data.get("number"), event.data.get("fold")
+            if event.kind == "started":
+                self.refitting = False
+            if number is None:
+                continue
+            self.changed.add(number)
+            self.start_ms.setdefault(key_of(number), _ms(event.time))
+            if event.kind == "epoch":
+                began = _ms(event.time - event.data["seconds"])
+                self.start_ms.setdefault(key_of(number, fold), began)
+                self.epoch_ms[key_of(number, fold)].append(_ms(event.time))
+                self.refitting = fold == REFIT
+            elif event.kind == "failed":
+                self.failures[number] = event
+            elif event.kind == "won":
+                self.changed.update(self.state.winners)
 
     @property
-    def _identity(self) -> dict[str, str]:
-        return {store.SWEEP_ID: self.state.about.id}
+    def _now_ms(self) -> int:
+        return _ms(self.state.last_event.time)
 
-    def _has_run_for(self, event: Event) -> bool:
-        number = event.data.get("number")
-        return number is None or records.key_of(number, event.data.get("fold")) in self.runs
+    def _misranked(self, ranks: dict[int, int]) -> Iterator[int]:
+        for number, rank in ranks.items():
+            run = self.runs.stored.get(key_of(number))
+            shown = run.metrics.get("rank") if run and not run.deleted else None
+            if shown and shown.value != rank and min(shown.value, rank) <= _LIVE_RANKS:
+                yield number
 
-    def _experiment(self, name: str) -> str:
-        if (found := self.client.get_experiment_by_name(name)) is None:
-            own = (self.location.artifacts / self.state.about.id[:8]).as_uri()
-            # Without this tag the UI opens an experiment on its pages for language models.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            try:
-                return self.client.create_experiment(
-                    name, None if self.location.remote else own, tags
-                )
-            except MlflowException:  # another run may just have made it
-                if (found := self.client.get_experiment_by_name(name)) is None:
-                    raise
-        if found.lifecycle_stage != "active":
-            self.client.restore_experiment(found.experiment_id)
-        return found.experiment_id
+    def _write_candidate(self, number: int, rank: int, alive: bool, searching: bool) -> None:
+        """A run that someone has deleted stays so, unless it holds the winner's evidence."""
+        state, key = self.state, key_of(number)
+        if state.winners[-1:] == [number]:
+            self.runs.restore(key)
+        record = records.candidate_record(state, number, rank, alive, searching)
+        if not self.runs.is_deleted(key):
+            run = self.runs.ensure(key, record.name, self.start_ms[key])
+            failure = self.failures.get(number)
+            if failure and failure.data["traceback"]:
+                if run.tags.get(_TRACEBACK) != str(failure.id):
+                    self.client.log_text(run.id, failure.data["traceback"], "traceback.txt")
+                record.tags[_TRACEBACK] = str(failure.id)
+            self._correct_old_metrics(run, record)
+            self.runs.add_datasets(run, dataset_inputs(self.about, number in state.winners))
+            self.runs.write(run, record, self._now_ms, ())
+        for fold in state.candidates[number].trials:
+            key, record = key_of(number, fold), records.fold_record(state, number, fold, alive)
+            if record.curve and not self.runs.is_deleted(key):
+                run = self.runs.ensure(key, record.name, self.start_ms[key])
+                self.runs.write(run, record, self._now_ms, self.epoch_ms[key])
 
-    def _open_or_killed(self, selected: Callable[[str], bool]) -> list[str]:
-        """Runs whose status may be out of date, of the selected candidates in the state so far."""
-        known = len(self.state.candidates)
-        return [
-            key
-            for key, status in self.statuses.items()
-            if key != SWEEP
-            and status in ("RUNNING", "KILLED")
-            and int(number := key.partition("/")[0]) < known
-            and selected(number)
-        ]
+    def _correct_old_metrics(self, run: StoredRun, record: Record) -> None:
+        """MLflow cannot remove a metric, so a score that no longer holds is followed by NaN.
 
-    def _record(self, key: str, alive: bool) -> records.Record:
-        number, _, fold = key.partition("/")
-        if fold:
-            return records.fold_record(self.state, int(number), int(fold), alive)
-        return records.candidate_record(self.state, int(number), alive)
+        A failed candidate loses its scores. Version 0.2 also gave pruned candidates `val_`, and
+        had a `cv_` for today's `val_`.
+        """
+        for rung in range(len(self.about.rungs)):
+            if (name := records.rung_metric(self.about, rung)) in run.metrics:
+                record.metrics.setdefault(name, math.nan)
+        for name in [name for name in run.metrics if name.startswith("cv_")]:
+            record.metrics[name] = record.metrics.get(name.replace("cv_", "val_", 1), math.nan)
 
-    def _run(self, key: str, name: str, began: float) -> str:
-        if key not in self.runs:
-            kind = SWEEP if key == SWEEP else "fold" if "/" in key else "candidate"
-            tags = self._identity | {store.KEY: key, store.KIND: kind}
-            tags |= {"mlflow.user": self.state.about.owner, "mlflow.source.name": "sweep run"}
-            if key != SWEEP:
-                tags["mlflow.parentRunId"] = self.runs[key.rpartition("/")[0] or SWEEP]
-            run = self.client.create_run(self.experiment, int(began * 1000), tags, name)
-            self.runs[key], self.statuses[key] = run.info.run_id, "RUNNING"
-        return self.runs[key]
+    def _write_sweep(self, alive: bool) -> None:
+        run, event = self.sweep_run, self.state.last_event.id
+        summary = with_baseline(self.state.summary(alive), self.folder)
+        record, pages = records.sweep_record(summary), descriptions.Pages(self.experiment, run.id)
+        receipt = Receipt(event=event, page=links.run_page(self.experiment, run.id))
+        if (best := summary.best) is not None:
+            key, folder = key_of(best.number), self.folder.winner(best.number)
+            winner_run = self.runs.stored[key].id
+            if model := publish_winner(self.runs, summary, folder, self._with_images, self._now_ms):
+                record.tags |= {store.WINNER: key, store.WINNER_RUN: winner_run}
+                record.tags[store.WINNER_MODEL] = model.model_id
+                pages = replace(pages, winner_run=winner_run, model=model.model_id)
+                best.model_uri = model.model_uri
+                receipt.winner, receipt.model_uri = best.number, self._model_uri(model)
+            elif run.tags.get(store.WINNER) == key:  # only version 0.2's copy of it is left
+                best.model_uri = f"runs:/{winner_run}/model"
 
-    def _write(self, key: str, record: records.Record, began: float, points: list[Metric]) -> None:
-        run, now = self._run(key, record.name, began), int(self.state.last_event.time * 1000)
-        points = points + [
-            Metric(k, value, now, record.step) for k, value in record.metrics.items()
-        ]
-        pairs = {} if key in self.described else records.param_pairs(record.params)
-        params = [Param(name, value) for name, value in pairs.items()]
-        tags = [RunTag(*pair) for pair in (record.tags | {store.STATE: record.state}).items()]
-        self.client.log_batch(run, points, params, tags)  # which splits what is too much for a call
-        self.described.add(key)
-        if record.status != self.statuses[key]:
-            if record.status == "RUNNING":
-                self.client.update_run(run, "RUNNING")
-            else:
-                self.client.set_terminated(run, record.status, now)
-            self.statuses[key] = record.status
+        files = {"summary.json": summary.model_dump_json(indent=1).encode()}
+        if store.NAME not in run.tags:
+            files["study.yaml"] = dump_yaml(summary.study.document()).encode()
+        due = not alive or time.monotonic() - self.drawn_at > _FIGURE_SECONDS
+        if due and run.tags.get(_DRAWN) != str(event):
+            files |= self._draw(summary, has_model=pages.model is not None)
+            record.tags[_DRAWN] = str(event)
+        self._upload(files)
 
-    def _summarise(self, alive: bool) -> None:
-        summary, run = with_baseline(self.state.summary(alive), self.folder), self.runs[SWEEP]
-        record, receipt = records.sweep_record(summary), Receipt(event=self.state.last_event.id)
-        if summary.best is not None:
-            key = str(summary.best.number)
-            files = self.folder.winner(summary.best.number)
-            if self.winner != key and files.exists():  # if not, a later event replaces it
-                data = summary.study.data
-                pictures = not self.location.remote or data.path is None or data.share_pictures
-                log_winner(self.client, self.runs[key], files, pictures)
-                self.winner = key
-            if self.winner == key:
-                record.tags |= {store.WINNER: key, store.WINNER_RUN: self.runs[key]}
-                summary.best.model_uri = f"runs:/{self.runs[key]}/model"
-                receipt.winner, receipt.model_uri = summary.best.number, self._model_uri(key)
-        if SWEEP not in self.described:
-            self.client.log_text(run, dump_yaml(summary.study.document()), "study.yaml")
-        self.client.log_text(run, summary.model_dump_json(indent=1), "summary.json")
-        record.tags[store.PUBLISHED] = str(self.state.last_event.id)
-        self._write(SWEEP, record, self.state.last_event.time, [])
+        tags = self.runs.refresh_tags(run)
+        earlier = descriptions.written_by_0_2(tags.get(DESCRIPTION, ""), summary)
+        paragraphs = descriptions.sweep_description(summary, pages)
+        record.tags |= description_tags(paragraphs, tags, earlier)
+        record.tags[store.PUBLISHED] = str(event)
+        self._correct_old_metrics(run, record)
+        self.runs.add_datasets(run, dataset_inputs(self.about, tested=True))
+        self.runs.write(run, record, self._now_ms, ())
         if self.receipts:
             receipt.write(self.location, self.folder)
-        self.summarised = time.monotonic()
+        self.summarised_at = time.monotonic()
 
-    def _model_uri(self, key: str) -> str | None:
+    @property
+    def _with_images(self) -> bool:
+        """Whether pictures of the sweep's images may go to this store."""
+        data = self.about.study.data
+        return not self.location.remote or data.path is None or data.share_pictures
+
+    def _draw(self, summary: Summary, has_model: bool) -> dict[str, bytes]:
+        from orchestrator.tracking import figures  # slow to import
+
+        files, self.drawn_at = figures.search_files(summary), time.monotonic()
+        folder = self.folder.winner(summary.best.number) if summary.best else None
+        if has_model and folder is not None and folder.exists():
+            files |= figures.winner_files(summary, folder, self._with_images)
+        return files
+
+    def _upload(self, files: dict[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in files.items():
+                Path(scratch, name).parent.mkdir(exist_ok=True)
+                Path(scratch, name).write_bytes(content)
+            self.client.log_artifacts(self.sweep_run.id, scratch)
+
+    def _model_uri(self, model: LoggedModel) -> str:
         """In the workspace's own store a path, which loads without naming the store."""
-        if not self.location.embedded:
-            return f"runs:/{self.runs[key]}/model"
-        folder = store.local_artifacts(self.location, self.client.get_run(self.runs[key]))
-        if folder is None:  # the user made this experiment, with another place for its files
-            return None
-        return (folder / "model").relative_to(self.location.workspace.root).as_posix()
+        folder = store.local_folder(self.location, model.artifact_location)
+        if not self.location.embedded or folder is None:
+            return model.model_uri
+        return folder.relative_to(self.location.workspace.root).as_posix()
+
+
+def _ms(seconds: float) -> int:
+    return int(1000 * seconds)

@@ -4,7 +4,6 @@ Names are not unique on a shared server, and MLflow may be behind. So a name tha
 means the workspace's sweep, with the winner that its ledger names.
 """
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ from orchestrator.state.workspace import SweepFolder, named, owner
 from orchestrator.study.schema import study_of
 from orchestrator.tracking.location import Location, Receipt
 from orchestrator.tracking.stored import LocalSweep, StoredSweep
-from orchestrator.tracking.sync import sync
+from orchestrator.tracking.sync import try_to_sync
 from trainables.errors import InputError, SweepError, suggestion
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def find_winner(location: Location, name: str) -> StoredSweep:
     folder = location.workspace.folder(_only(name, [_about(each) for each in folders]).name)
     state = folder.state()
     if Receipt.read(location, folder).event != state.last_event.id:
-        _try_to_sync(location, folder)
+        try_to_sync(location, folder)
     if state.won is not None and not folder.winner(state.won["number"]).exists():
         for sweep in _published(location):
             if sweep.id == state.about.id and sweep.has_winner_of(state):
@@ -77,16 +76,6 @@ def _about(folder: SweepFolder) -> About:
     return folder.initial_state().about.model_copy(update={"name": folder.name})
 
 
-def _try_to_sync(location: Location, folder: SweepFolder) -> None:
-    try:
-        if location.writable:
-            sync(location, folder)
-    except SweepError as error:
-        logging.getLogger(__name__).warning(
-            "%s\nUsing '%s' as the workspace has it. `sweep sync` sends it.", error, folder.name
-        )
-
-
 def _up_to_date(
     location: Location, sweeps: list["PublishedSweep"], folders: list[SweepFolder]
 ) -> dict[SweepFolder, "PublishedSweep"]:
@@ -105,7 +94,7 @@ def _up_to_date(
 
     if behind := still_missing(sweeps):
         for folder in behind:
-            _try_to_sync(location, folder)
+            try_to_sync(location, folder)
         if behind := still_missing(_published(location)):
             still_missing(publish_temporarily(behind), exact=False)
     return dict(sorted(found.items(), key=lambda pair: _started(pair[1])))

@@ -1,19 +1,22 @@
 """Opening an MLflow store, and the tags by which sweeps are found in it."""
 
 import atexit
-import functools
 import logging
+import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from mlflow import MlflowClient
-from mlflow.entities import Run, ViewType
+from mlflow.entities import LoggedModel, Run, ViewType
 from mlflow.exceptions import MlflowException
-from sqlalchemy import Connection, Engine, event
+from mlflow.store.entities import PagedList
+from sqlalchemy import Connection, Engine, NullPool, create_engine, event, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from orchestrator.tracking import own_store
@@ -27,10 +30,22 @@ NAME = "sweep.name"
 OWNER = "sweep.owner"
 STATE = "sweep.state"
 PUBLISHED = "sweep.published_event"
-WINNER = "sweep.winner"  # the KEY of the candidate whose run holds model/ and evidence/
+WINNER = "sweep.winner"  # the KEY of the candidate whose run holds evidence/
 WINNER_RUN = "sweep.winner_run"
+WINNER_MODEL = "sweep.winner_model"  # version 0.2 has none, but model/ on the winner's run
 
 _PAGE = 1000
+_MOST_EXPERIMENTS = 100  # in one search, which is Databricks' limit
+# In MLflow's errors, which have no class for this: what may pass, and what only looks as if it may.
+_OUTAGE = re.compile(
+    r"failed with (timeout )?exception|failed with error code (429|5\d\d)|OperationalError"
+    "|INTERNAL_ERROR|TEMPORARILY_UNAVAILABLE|REQUEST_LIMIT_EXCEEDED"
+)
+_REFUSAL = re.compile(
+    "CERTIFICATE_VERIFY_FAILED|WRONG_VERSION_NUMBER|authentication failed|Access denied"
+    "|No host supplied|does not exist|unable to open database|readonly database"
+)
+_Item = TypeVar("_Item")
 
 # It logs a traceback for each database error that it raises, which `explained` puts in one line.
 logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
@@ -53,6 +68,34 @@ def explained(location: Location) -> Iterator[None]:
                 "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
             ) from None
         raise UnreachableError(f"MLflow at {location} cannot be used: {cause}") from None
+
+
+def check_usable(location: Location) -> None:
+    """Raise InputError for a store that can never work. One that is only down may come back."""
+    try:
+        with explained(location):
+            _knock(location.uri)
+            connect(location).search_experiments(max_results=1)
+        return
+    except ImportError as error:
+        problem = f"MLflow at {location} needs a database driver: {error}"
+    except UnreachableError as error:
+        if _OUTAGE.search(str(error.__context__)) and not _REFUSAL.search(str(error.__context__)):
+            return
+        problem = str(error)
+    raise InputError(
+        f"{problem}\nSet MLFLOW_TRACKING_URI to a server (http://HOST:PORT) or a database "
+        "(sqlite:///FILE), or unset it to use the workspace's own store."
+    )
+
+
+def _knock(uri: str) -> None:
+    """MLflow would go on trying a database for 100 seconds."""
+    kind = urlsplit(uri).scheme.partition("+")[0]
+    if kind == "sqlite":
+        Path(make_url(uri).database or "").parent.mkdir(parents=True, exist_ok=True)
+    if kind in ("sqlite", "postgresql", "mysql", "mssql"):
+        create_engine(uri, poolclass=NullPool).connect().close()
 
 
 def connect(location: Location) -> MlflowClient:
@@ -91,26 +134,51 @@ def _client(uri: str) -> MlflowClient:
         event.remove(Engine, "engine_connect", remember)
 
 
-@functools.cache
+@cache
 def _close_at_exit(engine: Engine) -> None:
     atexit.register(engine.dispose)
 
 
-def local_artifacts(location: Location, run: Run) -> Path | None:
-    """The run's artifact folder, if it lies in the workspace."""
-    uri = urlsplit(run.info.artifact_uri)
+def local_folder(location: Location, artifact_uri: str) -> Path | None:
+    """A run's or a model's artifact folder, if it lies in the workspace."""
+    uri = urlsplit(artifact_uri)
     folder = Path(url2pathname(uri.path))
     return folder if uri.scheme == "file" and folder.is_relative_to(location.artifacts) else None
+
+
+def having(tags: dict[str, str]) -> str:
+    """A filter for MLflow's search. The tags' values are ours, never a user's text."""
+    return " AND ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
+
+
+def experiments(client: MlflowClient, deleted_too: bool = False) -> list[str]:
+    found = _all_pages(partial(client.search_experiments, _view(deleted_too)))
+    return [each.experiment_id for each in found]
 
 
 def search(
     client: MlflowClient, experiments: list[str], tags: dict[str, str], deleted_too: bool = False
 ) -> Iterator[Run]:
-    """Every page of it, newest first. The tags' values are ours, never a user's text."""
-    clause, token = " AND ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items()), None
-    view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
-    while experiments:
-        page = client.search_runs(experiments, clause, view, _PAGE, page_token=token)
-        yield from page
-        if not (token := page.token):
-            return
+    for start in range(0, len(experiments), _MOST_EXPERIMENTS):
+        some = experiments[start : start + _MOST_EXPERIMENTS]
+        yield from _all_pages(
+            partial(client.search_runs, some, having(tags), _view(deleted_too), _PAGE)
+        )
+
+
+def models(client: MlflowClient, experiments: list[str], sweep_id: str) -> list[LoggedModel]:
+    """A sweep's winner, and any former ones."""
+    if not experiments:
+        return []
+    query = partial(client.search_logged_models, experiments, having({SWEEP_ID: sweep_id}))
+    return list(_all_pages(query))
+
+
+def _view(deleted_too: bool) -> int:
+    return ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
+
+
+def _all_pages(query: Callable[..., PagedList[_Item]]) -> Iterator[_Item]:
+    yield from (page := query())
+    while page.token:
+        yield from (page := query(page_token=page.token))

@@ -1,6 +1,7 @@
 """Bringing MLflow up to date with the workspace: at once, or in the background of a run."""
 
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -11,7 +12,8 @@ from types import TracebackType
 from typing import Literal, Self
 
 from orchestrator.state.workspace import SweepFolder, Workspace, writing_to
-from orchestrator.tracking.location import Location, Receipt
+from orchestrator.tracking.location import Location, Receipt, receipt_file, receipt_files
+from trainables.errors import SweepError
 
 _INTERRUPTED_SECONDS = 6
 _PROGRAM = (
@@ -35,6 +37,19 @@ def sync(location: Location, folder: SweepFolder) -> Literal["synced", "running"
     return "synced"
 
 
+def try_to_sync(location: Location, folder: SweepFolder) -> None:
+    """For a command that reads. Only `sync` sends a sweep to a server that it was not run with."""
+    receipts = receipt_files(folder)
+    belongs = location.embedded or not receipts or receipt_file(location, folder) in receipts
+    try:
+        if belongs and location.writable:
+            sync(location, folder)
+    except SweepError as error:
+        logging.getLogger(__name__).warning(
+            "%s\nUsing '%s' as the workspace has it. `sweep sync` sends it.", error, folder.name
+        )
+
+
 class BackgroundSync:
     """Syncs a run's sweeps from a child process, which is `sync_process.py`.
 
@@ -47,14 +62,14 @@ class BackgroundSync:
         self.relay = threading.Thread(target=self._relay, daemon=True)
 
     def check_access(self) -> None:
-        """Refused credentials are an error; a server that is down is not."""
+        """A store that can never work is an error; a server that is down is not."""
         if self.location.named:
-            from orchestrator.tracking.store import UnreachableError, connect, explained
+            from orchestrator.tracking.store import check_usable
 
-            with suppress(UnreachableError), explained(self.location):
-                connect(self.location).get_experiment_by_name("Default")
+            check_usable(self.location)
 
     def follow(self, folder: SweepFolder) -> None:
+        """Sync this sweep from now on. Calling it again starts the next round at once."""
         state = folder.state()
         if state.ended and Receipt.read(self.location, folder).event == state.last_event.id:
             return

@@ -1,5 +1,6 @@
 """The child process of `BackgroundSync`. It syncs until the run closes its input, or dies."""
 
+import importlib
 import json
 import signal
 import sys
@@ -28,14 +29,16 @@ class SyncLoop:
         self.publishers: dict[str, Publisher] = {}
         self.done: set[str] = set()
         self.locks: dict[str, BaseFileLock] = {}
-        self.closed = threading.Event()
+        self.woken, self.closed = threading.Event(), False
         self.give_up_at = float("inf")
         self.behind = False
 
     def listen(self) -> None:
         for line in sys.stdin:
-            self.names.append(json.loads(line))
-        self.closed.set()
+            self.names = list(dict.fromkeys([*self.names, json.loads(line)]))
+            self.woken.set()
+        self.closed = True
+        self.woken.set()
 
     def stop_soon(self, *signal_details: object) -> None:
         self.give_up_at = time.monotonic() + _GRACE_SECONDS
@@ -43,11 +46,10 @@ class SyncLoop:
     def run(self) -> None:
         failing = False
         while True:
-            last = self.closed.is_set()
+            self.woken.clear()
+            last = self.closed
             try:
-                with explained(self.location):
-                    for name in [name for name in self.names if name not in self.done]:
-                        self._catch_up(name, alive=not last)
+                self._round(alive=not last)
                 if failing:
                     _notify("MLflow is back, and has caught up.")
                 failing = False
@@ -60,7 +62,19 @@ class SyncLoop:
                 failing = True
             if last:
                 return
-            self.closed.wait(_ROUND_SECONDS)
+            if not self.woken.is_set():  # now, so that the end of the run need not wait for it
+                importlib.import_module("orchestrator.tracking.figures")
+            self.woken.wait(_ROUND_SECONDS)
+
+    def _round(self, alive: bool) -> None:
+        for name in [name for name in self.names if name not in self.done]:
+            if name in self.publishers:
+                with suppress(SweepError), explained(self.location):
+                    self._catch_up(name, alive)
+                    continue
+                del self.publishers[name]  # a new one will know if a run was deleted in the UI
+            with explained(self.location):
+                self._catch_up(name, alive)
 
     def _catch_up(self, name: str, alive: bool) -> None:
         folder = self.location.workspace.folder(name)

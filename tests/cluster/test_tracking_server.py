@@ -102,6 +102,12 @@ def test_winners_load_from_an_empty_workspace_and_own_pictures_stay_home(host):
     assert list((host.home / "of-second").rglob("evidence/pictures.*"))
 
 
+def test_the_printed_link_leads_a_new_browser_to_all_of_the_sweep(host):
+    require("chromium")
+    printed = sweep(host, "first", "ui").stdout
+    host.run("python", "-m", "tests.browsing", printed, PYTHONPATH=str(CHECKOUT))
+
+
 def test_a_report_needs_only_the_server_and_a_name_means_your_own(host):
     empty = {"MLFLOW_TRACKING_URI": SERVER, "SWEEP_HOME": "empty"}
     host.run("sweep", "report", "tiny", "--out=mine", SWEEP_OWNER="second", **empty)

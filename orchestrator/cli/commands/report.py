@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 )
 def command(names: tuple[str, ...], out: Path, max_leakage: float | None) -> None:
     """Write tables, figures and a verdict on these sweeps or studies, or on all of yours."""
+    from orchestrator import api
     from orchestrator.cli import terminal
-    from orchestrator.report.build import write_report
 
-    report = write_report(names, out, max_leakage)
+    report = api.report(*names, out=out, max_leakage=max_leakage)
     terminal.show(*(part for block in report.document.all_blocks() for part in _printed(block)))
     click.echo(f"Wrote {report.page}, with report.md, tables and figures beside it.", err=True)
 

@@ -3,7 +3,9 @@
 import io
 import math
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import matplotlib.style
@@ -52,15 +54,27 @@ def render_all(draws: Sequence[Callable[[], Figure]]) -> list[tuple[bytes, bytes
 def render(draw: Callable[[], Figure]) -> tuple[bytes, bytes]:
     """The figure as a PNG file and a PDF file."""
     png, pdf = io.BytesIO(), io.BytesIO()
+    with _drawn(draw) as save:
+        save(png, format="png")
+        save(pdf, format="pdf", metadata={"CreationDate": None})
+    return png.getvalue(), pdf.getvalue()
+
+
+def render_png(draw: Callable[[], Figure]) -> bytes:
+    with _drawn(draw) as save:
+        save(png := io.BytesIO(), format="png")
+    return png.getvalue()
+
+
+@contextmanager
+def _drawn(draw: Callable[[], Figure]) -> Iterator[Callable[..., None]]:
+    """A function that saves the figure, cropped to its content."""
     with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         matplotlib.rcParams["font.family"] = families()
         figure = draw()
         # Measured once, since `bbox_inches="tight"` draws the figure an extra time per format.
-        box = figure.get_tightbbox().padded(_MARGIN)
-        figure.savefig(png, format="png", bbox_inches=box)
-        figure.savefig(pdf, format="pdf", bbox_inches=box, metadata={"CreationDate": None})
-    return png.getvalue(), pdf.getvalue()
+        yield partial(figure.savefig, bbox_inches=figure.get_tightbbox().padded(_MARGIN))
 
 
 def panels(count: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:

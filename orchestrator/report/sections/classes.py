@@ -20,7 +20,7 @@ def section(winner: Winner, results: Results) -> Section:
     if not winner.best.test:
         text = "With no test set, what follows is from the validation images that chose the winner."
         blocks.insert(0, Text(text, "warning"))
-    return Section("Classes", [*blocks, *_confusion(winner), *_roc(winner)])
+    return Section("Classes", [*blocks, *confusion(winner), *_roc(winner)])
 
 
 def _extremes(winner: Winner) -> Iterator[Text]:
@@ -89,7 +89,7 @@ def _confused_pairs(winner: Winner) -> Iterator[Table]:
         yield Table.of(f"{winner.name}-confused-pairs", "The most confused pairs", records, notes)
 
 
-def _confusion(winner: Winner) -> Iterator[Block]:
+def confusion(winner: Winner) -> Iterator[Block]:
     held_out, classes, name = winner.held_out, winner.summary.classes, f"{winner.name}-confusion"
     images = plural(len(held_out), f"{winner.held_out_name} image")
     if held_out.multilabel:

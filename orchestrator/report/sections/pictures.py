@@ -24,7 +24,7 @@ _WITHHELD = (
 def section(winner: Winner, results: Results) -> Section:
     pictures, kernels = winner.source.pictures, winner.source.evidence.kernels
     blocks: list[Block] = (
-        [Text(_WITHHELD)] if pictures is None else [*_prediction_grids(winner, pictures)]
+        [Text(_WITHHELD)] if pictures is None else [*prediction_grids(winner, pictures)]
     )
     if kernels.size:
         caption = "Kernels of the first convolution, each on its own scale."
@@ -37,7 +37,7 @@ def section(winner: Winner, results: Results) -> Section:
     return Section("Pictures", blocks)
 
 
-def _prediction_grids(winner: Winner, pictures: Pictures) -> Iterator[Block]:
+def prediction_grids(winner: Winner, pictures: Pictures) -> Iterator[Block]:
     held_out, subset = winner.held_out, winner.held_out_name
     thumbnails = dict(zip(pictures.rows.tolist(), pictures.thumbnails, strict=True))
     for name, indices, caption in (

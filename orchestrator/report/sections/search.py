@@ -21,7 +21,7 @@ _MIN_FOR_PARETO_FRONT = 5
 def section(sweep: ReportedSweep) -> Section:
     blocks = list(_winning(sweep)) if isinstance(sweep, Winner) else []
     if sweep.summary.candidates:
-        blocks += [_candidates(sweep), *_savings(sweep.summary)]
+        blocks += [candidates_table(sweep), *_savings(sweep.summary)]
     if len(sweep.scored) > 1:
         blocks += [*_parameters(sweep), _progress(sweep), *_size(sweep)]
     return Section("Search", blocks)
@@ -87,7 +87,7 @@ def _span(dimension: Dimension) -> str:
     return f"{value_text(dimension.low)} to {value_text(dimension.high)}{scale}"
 
 
-def _candidates(sweep: ReportedSweep) -> Table:
+def candidates_table(sweep: ReportedSweep) -> Table:
     summary, keys = sweep.summary, sweep.summary.study.space.dimensions
     records: list[dict[str, Entry]] = [
         {

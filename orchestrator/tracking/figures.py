@@ -1,0 +1,59 @@
+"""The leaderboard and the figures on a sweep's run, made by the report's own code."""
+
+from functools import partial
+from pathlib import Path
+
+from orchestrator.report.document import Figure
+from orchestrator.report.figures import search as search_figures
+from orchestrator.report.figures.canvas import render_png
+from orchestrator.report.formats import csv
+from orchestrator.report.results import ReportedSweep, Winner
+from orchestrator.report.sections import classes, pictures, search, training
+from orchestrator.state.summary import Summary
+from orchestrator.tracking.stored import StoredSweep
+
+
+class _WinnerFiles(StoredSweep):
+    """Read in place, from the workspace."""
+
+    def __init__(self, summary: Summary, folder: Path) -> None:
+        self._summary, self.folder = summary, folder
+
+    @property
+    def summary(self) -> Summary:
+        return self._summary
+
+    @property
+    def model_folder(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def evidence_folder(self) -> Path:
+        return self.folder / "evidence"
+
+
+def search_files(summary: Summary) -> dict[str, bytes]:
+    """By their paths among the run's artifacts."""
+    sweep = ReportedSweep(summary.name, _WinnerFiles(summary, Path()))
+    files = {}
+    if summary.candidates:
+        files["leaderboard.csv"] = csv.table(search.candidates_table(sweep)).encode()
+    if len(sweep.scored) > 1:
+        for name, draw in (
+            ("search-progress", search_figures.progress),
+            ("score-against-parameters", search_figures.score_against_parameters),
+        ):
+            files[f"figures/{name}.png"] = render_png(partial(draw, summary, sweep.scored))
+    return files
+
+
+def winner_files(summary: Summary, folder: Path, with_images: bool) -> dict[str, bytes]:
+    """Only `with_images` does a figure show any of the user's images."""
+    assert summary.best is not None
+    source = _WinnerFiles(summary, folder)
+    winner = Winner("winner", source, summary.best)
+    blocks = [*classes.confusion(winner), *training.curves_figure(winner)]
+    if with_images and source.pictures is not None:
+        blocks += pictures.prediction_grids(winner, source.pictures)
+    figures = [b for b in blocks if isinstance(b, Figure) and b.name != "winner-examples"]
+    return {f"figures/{figure.name}.png": render_png(figure.draw) for figure in figures}
