@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.execution.capacity import find_capacity
-from orchestrator.execution.scaling import Appetite
+from orchestrator.execution.scaling import ScalingPolicy
 from orchestrator.execution.slots import Node, Resources
 from trainables.errors import InputError
 
@@ -61,7 +61,7 @@ def test_limits_that_cannot_be_read_refuse_nothing():
 
 
 def test_idle_slots_are_given_up_and_taken_back_as_work_returns():
-    appetite = Appetite(idle_seconds=60)
-    assert appetite.wanted(16, working=2, longest_idle=1) == 16
-    assert appetite.wanted(16, working=2, longest_idle=1000) == 3
-    assert [appetite.wanted(16, working, 0) for working in (2, 3, 6, 12)] == [3, 6, 12, 16]
+    policy = ScalingPolicy(idle_seconds=60)
+    assert policy.wanted(16, working=2, longest_idle=1) == 16
+    assert policy.wanted(16, working=2, longest_idle=1000) == 3
+    assert [policy.wanted(16, working, 0) for working in (2, 3, 6, 12)] == [3, 6, 12, 16]
