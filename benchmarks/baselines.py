@@ -22,6 +22,8 @@ from orchestrator.study.space import Choices
 from trainables.data.loading import load_dataset
 from trainables.data.splits import make_split
 
+GOAL = {"metric": "accuracy", "mode": "max"}
+
 
 @functools.cache
 def problem(file):
@@ -63,16 +65,11 @@ def train(config, kind, file):
         tune.report({"accuracy": float(np.mean(scores))})
 
 
-def search(kind, file, folder):
-    import ray
+def optuna_search(study):
+    """TPE over the study's space, with its defaults first."""
     from ray import tune
-    from ray.air.integrations.mlflow import MLflowLoggerCallback
-    from ray.tune.schedulers import ASHAScheduler
-    from ray.tune.search import Repeater
     from ray.tune.search.optuna import OptunaSearch
 
-    study = problem(file)[0]
-    folds, candidates = study.data.folds, study.search.candidates
     space = {}
     for key, each in study.space.dimensions.items():
         if isinstance(each, Choices):
@@ -81,27 +78,43 @@ def search(kind, file, folder):
             space[key] = tune.randint(each.low, each.high + 1)
         else:
             space[key] = (tune.loguniform if each.log else tune.uniform)(each.low, each.high)
-    goal = {"metric": "accuracy", "mode": "max"}
     first = [study.space.defaults()]
-    optuna = OptunaSearch(space, points_to_evaluate=first, seed=study.search.seed, **goal)
+    return OptunaSearch(space, points_to_evaluate=first, seed=study.search.seed, **GOAL)
 
+
+def slot_layout(study):
+    """The product's shape of a slot, with a GPU as full as can be, and how many there are."""
+    candidates = study.search.candidates
     machine = this_machine(Resources(), candidates, lambda text: None).node
-    layout = lay_out([machine], Resources(), candidates)  # its eager steps gain from a full GPU
-    share = (1 if kind == "stock" else 1 / layout.per_gpu) if machine.gpus else 0
+    layout = lay_out([machine], Resources(), candidates)
+    return layout, layout.count([machine])
+
+
+def search(kind, file, folder):
+    import ray
+    from ray import tune
+    from ray.air.integrations.mlflow import MLflowLoggerCallback
+    from ray.tune.schedulers import ASHAScheduler
+    from ray.tune.search import Repeater
+
+    study = problem(file)[0]
+    folds, candidates = study.data.folds, study.search.candidates
+    optuna, (layout, slots) = optuna_search(study), slot_layout(study)
+    share = (1 if kind == "stock" else 1 / layout.per_gpu) if layout.per_gpu else 0
     if kind == "stock":
         settings = {"search_alg": Repeater(optuna, folds), "num_samples": candidates * folds}
     else:
         rung = make_rungs(study.epochs, folds)[0].epochs
         asha = ASHAScheduler(max_t=study.epochs, grace_period=rung, reduction_factor=3)
         settings = {"search_alg": optuna, "num_samples": candidates, "scheduler": asha}
-        settings |= {"reuse_actors": True, "max_concurrent_trials": layout.count([machine])}
+        settings |= {"reuse_actors": True, "max_concurrent_trials": slots}
         os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"
     ray.init(address="local", include_dashboard=False, log_to_driver=False)
     logger = MLflowLoggerCallback(f"sqlite:///{folder}/mlflow.db", experiment_name=kind)
     trainable = functools.partial(train, kind=kind, file=file)
     results = tune.Tuner(
         tune.with_resources(trainable, {"cpu": layout.threads, "gpu": share}),
-        tune_config=tune.TuneConfig(**goal, **settings),
+        tune_config=tune.TuneConfig(**GOAL, **settings),
         run_config=tune.RunConfig(storage_path=folder, callbacks=[logger], verbose=0),
     ).fit()
     ray.shutdown()
@@ -110,7 +123,7 @@ def search(kind, file, folder):
     scores = {}
     for result in results:
         if result.metrics["training_iteration"] == study.epochs:
-            params = json.dumps({key: result.config[key] for key in space})
+            params = json.dumps({key: result.config[key] for key in study.space.dimensions})
             scores.setdefault(params, []).append(result.metrics["accuracy"])
     best = max(scores, key=lambda params: np.mean(scores[params]))
     return json.loads(best), float(np.mean(scores[best]))

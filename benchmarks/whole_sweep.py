@@ -1,6 +1,7 @@
-"""A whole sweep on CIFAR-10, from command to result: the product beside both baselines.
+"""A whole sweep on CIFAR-10, from command to result: the product beside three baselines.
 
-    python -m benchmarks.whole_sweep [--full] [--seeds 0 1 2] [--only sweep expert]
+    python -m benchmarks.whole_sweep [--full] [--seeds 0 1 2] [--only sweep one-fold]
+                                     [--candidates 40]
 
 By default the images and widths are sized for a small CPU; `--full` is `metenet-cifar10` itself.
 The baselines leave Ray's defaults alone, which contact outside addresses.
@@ -28,11 +29,21 @@ SMALL = {
     "train": {"epochs": 9},
 }
 
+
+def command_for(kind: str, file: Path, folder: Path) -> list[object]:
+    if kind == "sweep":
+        return [*SWEEP, "run", file, "--json"]
+    if kind == "one-fold":
+        return [sys.executable, "-m", "benchmarks.one_fold", file, folder]
+    return [sys.executable, "-m", "benchmarks.baselines", kind, file, folder]
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--only", nargs="+", default=["sweep", "expert", "stock"])
+    parser.add_argument("--only", nargs="+", default=["sweep", "one-fold", "expert", "stock"])
+    parser.add_argument("--candidates", type=int, default=40)
     arguments = parser.parse_args()
     study = merge(read_study(shipped_studies()["metenet-cifar10"]), {} if arguments.full else SMALL)
     environment = {"PYTHONPATH": str(Path(__file__).parent.parent)}
@@ -41,14 +52,14 @@ if __name__ == "__main__":
         for kind in arguments.only:
             with scratch() as folder:
                 file = folder / "study.yaml"
-                file.write_text(dump_yaml(merge(study, {"search": {"seed": seed}})))
-                load_dataset(Loader().load(file)[0].study.data)  # cached for all three alike
-                baseline = [sys.executable, "-m", "benchmarks.baselines", kind, file, folder]
-                command = [*SWEEP, "run", file, "--json"] if kind == "sweep" else baseline
+                search = {"seed": seed, "candidates": arguments.candidates}
+                file.write_text(dump_yaml(merge(study, {"search": search})))
+                load_dataset(Loader().load(file)[0].study.data)  # cached for all alike
+                command = command_for(kind, file, folder)
                 seconds, said = timed(command, cwd=folder, env=os.environ | environment)
             best = json.loads(said.splitlines()[-1])["sweeps"][0]["best"]
             print(
-                f"seed {seed} {kind:6} {seconds:7.1f} s, cross-validation {best['mean']:.2%}, "
+                f"seed {seed} {kind:8} {seconds:7.1f} s, cross-validation {best['mean']:.2%}, "
                 f"test {best['test']['accuracy']:.2%}, {best['params']}",
                 flush=True,
             )

@@ -15,6 +15,10 @@ def score_text(metric: str, value: float) -> str:
     return f"{value:.2%}"
 
 
+def gap_text(metric: str, gap: float) -> str:
+    return f"{'−' if gap < 0 else '+'}{score_text(metric, abs(gap))}" if gap else "equal"
+
+
 def duration(seconds: float) -> str:
     if seconds < 9.95:
         return f"{seconds:.1f}s"

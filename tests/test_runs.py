@@ -12,7 +12,7 @@ from orchestrator import api
 from orchestrator.run.deadline import Deadline
 from tests import inline
 from tests.records import check_records
-from tests.studies import write_arrays, write_model, write_photos, write_study
+from tests.studies import patterns, write_arrays, write_model, write_photos, write_study
 from trainables.data.splits import TEST
 from trainables.jobs import REFIT, ArtifactsJob, EvaluationJob, TrainJob
 from trainables.models.catalogue import MetENetOptions
@@ -130,7 +130,7 @@ def test_a_finished_sweep_is_only_printed_and_a_larger_budget_extends_it(run, jo
     [
         ("train.epochs=4", "train.epochs: was 3, is now 4"),
         ("data.seed=1", "data.seed: was 0, is now 1"),
-        ("train.lr.high=0.5", "train.lr: was"),
+        ("train.lr=0.5", "train.lr: was"),
         ("model.name=mlp", 'model.name: was "metenet"'),
     ],
 )
@@ -138,6 +138,63 @@ def test_a_changed_study_is_refused(run, cli, change, says):
     run(write_study(), "--candidates", 1)
     said = cli("run", "tiny.yaml", "--set", change, status=2).stderr
     assert says in said and "--name" in said
+
+
+def test_a_widened_range_continues_the_sweep_with_a_third_more_candidates(run, jobs):
+    first = run(write_study(search={"candidates": 9}))
+    words = ("tiny.yaml", "--set", "train.lr={low: 0.001, high: 0.3, log: true}")
+    wider = run(*words)
+    assert (wider["id"], wider["study"]["train"]["lr"]["high"]) == (first["id"], 0.3)
+    assert [each["params"] for each in wider["candidates"][:9]] == [c[0] for c in board(first)]
+    assert len(wider["candidates"]) == 12
+    assert sum(job.epochs == 1 for job in trials(jobs)) == 3
+    assert run(*words) == wider and not jobs
+
+
+def test_narrowed_choices_keep_their_trials_and_are_tried_no_more(run, cli, workspace):
+    model = {"filters": {"choices": [2, 4, 6]}}
+    first = run(write_study(model=model, search={"candidates": 10}))
+    assert {2, 6} <= {each["params"]["model.filters"] for each in first["candidates"]}
+    narrow = {"lr": {"low": 0.01, "high": 0.02}}
+    write_study(model={"filters": {"choices": [4, 8]}}, train=narrow, search={"candidates": 18})
+    added = run("tiny.yaml")["candidates"][10:]
+    assert len(added) == 8
+    assert all(each["params"]["model.filters"] in (4, 8) for each in added)
+    assert all(0.01 <= each["params"]["train.lr"] <= 0.02 for each in added)
+    inline.publish(workspace)
+    cli("report")
+    assert "0.01 to 0.02" in Path("report/report.md").read_text()
+
+
+def test_a_grid_that_gains_a_choice_tries_just_that(run):
+    def study(*rates):
+        return write_study(
+            train={"lr": {"choices": rates}}, search={"sampler": "grid", "candidates": None}
+        )
+
+    run(study(0.01, 0.02))
+    rates = [each["params"]["train.lr"] for each in run(study(0.02, 0.03))["candidates"]]
+    assert rates == [0.01, 0.02, 0.03]
+
+
+@pytest.mark.parametrize(("metric", "size"), [("accuracy", 200), ("balanced_accuracy", 19.5)])
+def test_a_rare_class_makes_a_mean_over_classes_noisy(run, workspace, metric, size):
+    labels = (np.arange(400) < 10).astype(int)
+    np.savez("rare.npz", images=patterns(labels), labels=labels)
+    data = {"name": None, "limit": None, "path": "rare.npz", "folds": 2, "test": "none"}
+    run(write_study(data=data, search={"metric": metric, "candidates": 1}))
+    assert workspace.folder("tiny").state().validation_size == pytest.approx(size)
+
+
+def test_the_leaderboard_shows_a_pruned_candidates_gap_in_place_of_its_score(run, cli):
+    sweep = run(write_study())
+    winner, last = (api.show("tiny")[0].ranked()[at] for at in (0, -1))
+    shown = cli("show", "tiny").stdout
+    (row,) = (
+        line for line in shown.splitlines() if line.startswith(f"{last.number} ") and "1×1" in line
+    )
+    assert row.split()[1:3] == ["1×1", f"−{winner.rung_scores[0] - last.rung_scores[0]:.2%}"]
+    assert f"vs #{sweep['best']['number']}" in shown
 
 
 def test_changed_data_or_code_is_refused_but_moved_files_are_not(run, cli, jobs, tmp_path):

@@ -55,7 +55,7 @@ def test_always_ends_with_a_fully_validated_winner(
     candidates, epochs, folds, slots, failing, hurry_at, seed
 ):
     random = np.random.default_rng(seed)
-    state = SearchState(make_rungs(epochs, folds), validation_images=100)
+    state = SearchState(make_rungs(epochs, folds), validation_size=100)
     simulation = simulate(state, candidates)
     sound = random.integers(candidates)  # this one never fails
 

@@ -11,7 +11,7 @@ from orchestrator.cli import terminal
 from orchestrator.scores.baseline import baseline_warning
 from orchestrator.scores.recommendation import recommend
 from orchestrator.state.summary import About, CandidateSummary, Summary
-from orchestrator.wording import duration, params_text, plural, score_text, value_text
+from orchestrator.wording import duration, gap_text, params_text, plural, score_text, value_text
 
 ROWS = 10
 _STYLES = {"complete": "green", "pruned": "dim", "diverged": "yellow", "failed": "red"}
@@ -20,23 +20,31 @@ _STYLES = {"complete": "green", "pruned": "dim", "diverged": "yellow", "failed":
 def leaderboard(
     about: About, candidates: Sequence[CandidateSummary], activity: Mapping[int, str] = {}
 ) -> Table:
+    """The leader comes first. Only those that have trained as much show a score beside it.
+
+    Scores on fewer epochs or on easier folds do not compare, so the others show their gap to it.
+    """
     keys = list(about.study.space.dimensions)
     rows: list[list[str | Text]] = []
     for candidate in candidates:
         scores = candidate.rung_scores
         rung = about.rungs[len(scores) - 1]
         state = activity.get(candidate.number, candidate.state)
+        level = scores and len(scores) == len(candidates[0].rung_scores)
+        gap = candidate.gap_to(candidates[0])
         rows.append(
             [
                 str(candidate.number),
-                score_text(about.metric, scores[-1]) if scores else "",
+                score_text(about.metric, scores[-1]) if level else "",
                 f"{rung.epochs}×{rung.folds}" if scores else "",
+                "" if gap is None else gap_text(about.metric, gap),
                 *(value_text(candidate.params.get(key, "")) for key in keys),
                 Text(state, _STYLES.get(state, "cyan")),
             ]
         )
     names = [key.partition(".")[2] for key in keys]
-    return terminal.table(["#", about.metric, "ep×folds", *names, "state"], rows)
+    versus = f"vs #{candidates[0].number}" if candidates else ""
+    return terminal.table(["#", about.metric, "ep×folds", versus, *names, "state"], rows)
 
 
 def describe(summary: Summary, rows: int | None = ROWS) -> list[RenderableType]:

@@ -13,14 +13,27 @@ def candidate_budget(prepared: Prepared, seconds: float | None) -> int | None:
     if wanted is None and study.search.sampler != "grid" and seconds is None:
         wanted = stored.started.get("candidates") if stored else None
         wanted = wanted or (len(stored.candidates) if stored and stored.won else DEFAULT_CANDIDATES)
-    wanted = min(wanted or math.inf, study.space.size)
+    # Candidates from before a range was narrowed take no place in today's space.
+    outside = sum(each.params not in study.space for each in stored.candidates) if stored else 0
+    wanted = min(max(wanted or math.inf, least_candidates(prepared)), study.space.size + outside)
     return None if wanted == math.inf else int(wanted)
 
 
+def least_candidates(prepared: Prepared) -> int:
+    """New ranges get a third as many candidates again, even if the study's number is used up."""
+    if (stored := prepared.stored) is None:
+        return 0
+    if not prepared.new_ranges:
+        return stored.least_candidates
+    return len(stored.candidates) + math.ceil(len(stored.candidates) / 3)
+
+
 def has_used_budget(prepared: Prepared, seconds: float | None) -> bool:
-    """Whether the sweep has finished, and this command adds neither candidates nor time."""
+    """Whether the sweep has finished, and this command adds no candidates, time or ranges."""
     stored = prepared.stored
     if stored is None or stored.ended is None or stored.ended["state"] != "finished":
+        return False
+    if prepared.new_ranges:
         return False
     had, wanted = stored.started, candidate_budget(prepared, seconds)
     more_candidates = wanted != had["candidates"] and (wanted or math.inf) > len(stored.candidates)

@@ -123,6 +123,8 @@ def introduce(prepared: Prepared, candidates: int | None) -> str:
     ]
     if stored is not None and stored.candidates:
         lines.append(f"  continuing from {plural(len(stored.candidates), 'candidate')}")
+    if prepared.new_ranges:
+        lines.append(f"  with new ranges for {', '.join(prepared.new_ranges)}")
     if (inherited := about.study.inherited) is not None:
         lines.append(f"  values: the {inherited.values} of {inherited.name}")
     return "\n".join(lines)

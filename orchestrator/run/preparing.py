@@ -11,7 +11,8 @@ import numpy as np
 
 from orchestrator.run.inheriting import earlier_fold_ids, identities
 from orchestrator.run.observer import Observer
-from orchestrator.run.resuming import changes, with_stored_defaults
+from orchestrator.run.resuming import changed_ranges, changes, with_stored_defaults
+from orchestrator.scores.sample_size import Sample
 from orchestrator.search.ladder import make_rungs
 from orchestrator.state.search_state import Rung
 from orchestrator.state.summary import About, DataFacts, Images
@@ -67,6 +68,19 @@ class Prepared:
     @property
     def study(self) -> Study:
         return self.sweep.study
+
+    @property
+    def new_ranges(self) -> dict[str, Any]:
+        """Those that differ from the ranges that the sweep has searched so far."""
+        return changed_ranges(self.stored.about.study, self.study) if self.stored else {}
+
+    @property
+    def validation_size(self) -> float:
+        """How many images a fold's score is worth: few, for a mean with a rare class in it."""
+        rows, dataset = self.split.validation(0), self.dataset
+        truth = metrics.truth_of(dataset.labels[rows], len(dataset.classes))
+        sample = Sample(self.about.metric, dataset.multilabel, truth, truth == 1, rows)
+        return min(sample.size(), len(rows))
 
     @property
     def header(self) -> dict[str, Any]:
@@ -135,7 +149,9 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
                     "with --name, or remove the old one with `sweep delete`."
                 )
             failures = any(candidate.failure for candidate in stored.candidates)
-            if stored.has_work or not (changed or failures):
+            if stored.has_work or not (
+                changed or failures or changed_ranges(stored.about.study, study)
+            ):
                 split = Split(folder.split()["fold_ids"], tuple(stored.about.data.notes))
                 return Prepared(sweep, folder, dataset, split, stored.about, assets, stored)
 

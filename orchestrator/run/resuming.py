@@ -24,13 +24,22 @@ def flatten(study: Study) -> dict[str, Any]:
 
 def with_stored_defaults(sweep: Sweep, stored: SweepState) -> Study:
     """The study with the stored values of keys never set, in case a default has changed."""
-    document = sweep.study.model_dump(mode="json")
-    before = flatten(stored.about.study)
-    for dotted, value in before.items():
-        section, key = dotted.split(".", 1)
-        if key in document[section] and dotted not in sweep.given | stored.given:
-            document[section][key] = value
-    return Study.model_validate(document)
+    given, before, now = (
+        sweep.given | stored.given,
+        flatten(stored.about.study),
+        flatten(sweep.study),
+    )
+    return sweep.study.with_values({k: v for k, v in before.items() if k in now and k not in given})
+
+
+def changed_ranges(before: Study, now: Study) -> dict[str, Any]:
+    """The new ranges or choices of keys that both search. A sweep can go on with those."""
+    searched = before.space.dimensions.keys() & now.space.dimensions.keys()
+    old, new = flatten(before), flatten(now)
+    alike = [
+        k for k in searched if type(before.space.dimensions[k]) is type(now.space.dimensions[k])
+    ]
+    return {key: new[key] for key in sorted(alike) if old[key] != new[key]}
 
 
 def changes(stored: SweepState, sweep: Sweep, fingerprint: str, code: str | None) -> list[str]:
@@ -38,10 +47,11 @@ def changes(stored: SweepState, sweep: Sweep, fingerprint: str, code: str | None
     before, now = _comparable(stored.about.study), _comparable(sweep.study)
     # A key that is new and left to its default came with a later version, and changes nothing.
     keys = [key for key in before | now if key in before or key in sweep.given]
+    free = {*_MAY_CHANGE, *changed_ranges(stored.about.study, sweep.study)}
     changed = [
         f"{key}: was {json.dumps(before.get(key))}, is now {json.dumps(now.get(key))}"
         for key in keys
-        if key not in _MAY_CHANGE and before.get(key) != now.get(key)
+        if key not in free and before.get(key) != now.get(key)
     ]
     if fingerprint != stored.about.data.fingerprint:
         changed.append(

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.execution.contract import Assignment, Slot
+from orchestrator.run.budget import least_candidates
 from orchestrator.run.constraints import size_filter
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.finalization import MAX_TRIES, Finalization
@@ -62,6 +63,9 @@ class SweepRun:
     def start(self, **facts: Any) -> None:
         """Retry failed candidates if the last run had no winner."""
         retry = self.state.sweep_status(alive=True) == "failed" and self.state.winner is None
+        if ranges := self.prepared.new_ranges:
+            facts |= {"ranges": ranges, "least_candidates": least_candidates(self.prepared)}
+        facts["validation_size"] = self.prepared.validation_size
         self.log("started", candidates=self.candidates, **facts)
         for candidate in self.state.candidates if retry else ():
             if candidate.failure == "failed":

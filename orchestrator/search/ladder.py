@@ -148,11 +148,11 @@ class Ladder:
         return (n for *_, n in ranked[:among] if state.candidates[n].rung == rung)
 
     def _standard_error(self, score: float, rung: int) -> float:
-        """Of a score, from the number of images.
+        """Of a score, from the number of images that it is worth.
 
         It also stands for that of a difference, as two candidates make mostly the same mistakes.
         """
-        images = self.state.validation_images * self.state.rungs[rung].folds
+        images = self.state.validation_size * self.state.rungs[rung].folds
         if score < 0:  # a loss
             return math.sqrt(max(-score, 1 / images) / images)
         share = (score * images + 2) / (images + 4)  # Agresti and Coull: 50 of 50 is no certainty

@@ -31,7 +31,8 @@ class Sampler:
     def propose(self, state: SearchState) -> Params | None:
         """Values that no candidate has had, or None when the space is used up."""
         candidates = state.candidates
-        self.seen.update(_identity(each.params) for each in candidates[self.known :])
+        new = (each.params for each in candidates[self.known :])
+        self.seen.update(_identity(params) for params in new if params in self.space)
         self.known = len(candidates)
         if len(self.seen) >= self.space.size:
             return None
@@ -66,11 +67,12 @@ class Sampler:
         """TPE uses only the order of trials, so a candidate's value is its place by (rung, score).
 
         Those without a score come last, which steers it away from failures and from work in hand.
+        Those outside a range that has been narrowed are left out.
         """
         ranked = sorted(candidates, key=lambda candidate: candidate.rank)
         shown = {c.number for c in (*ranked[:_BEST], *candidates[-_RECENT:])}
         for place, candidate in enumerate(ranked):
-            if candidate.number in shown:
+            if candidate.number in shown and candidate.params in self.space:
                 params = {k: self._encode(k, v) for k, v in candidate.params.items()}
                 shapes = {key: self.distributions[key] for key in params}
                 yield optuna.trial.create_trial(value=place, params=params, distributions=shapes)

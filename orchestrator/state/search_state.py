@@ -114,9 +114,9 @@ class CandidateState:
 
 
 class SearchState:
-    def __init__(self, rungs: list[Rung], validation_images: int) -> None:
+    def __init__(self, rungs: list[Rung], validation_size: float) -> None:
         self.rungs, self.top = rungs, len(rungs) - 1
-        self.validation_images = validation_images  # in one fold
+        self.validation_size = validation_size  # the images that one fold's score is worth
         self.candidates: list[CandidateState] = []
         self.ranked: list[list[RungScore]] = [[] for _ in rungs]  # each rung's, best first
         self.unfinished: set[int] = set()  # promoted to a rung that they have yet to complete

@@ -76,6 +76,13 @@ class CandidateSummary(BaseModel):
     parameters: int | None
     reason: str | None  # why it failed or diverged
 
+    def gap_to(self, leader: "CandidateSummary") -> float | None:
+        """Its score less the leader's, at its last rung: the most that both have trained."""
+        rung = len(self.rung_scores) - 1
+        if self.number == leader.number or not 0 <= rung < len(leader.rung_scores):
+            return None
+        return self.rung_scores[rung] - leader.rung_scores[rung]
+
 
 class Baseline(BaseModel):
     """The constant answer that the training images suggest, scored by the sweep's metric."""

@@ -4,7 +4,8 @@ Events, in ledger format 1:
 
     created   About's fields, `given` (dotted keys), `code` (the model's cache entry) and perhaps
               `attempts` (the ids of the sweeps without any work that it replaced)
-    started   candidates, seconds (the budget), environment
+    started   candidates, seconds (the budget), environment; perhaps validation_size, and `ranges`
+              (new ones, by dotted key) with least_candidates (the budget that they bring)
     proposed  number, params
     promoted  number, rung
     epoch     number, fold, epoch, seconds, shared, metrics
@@ -36,6 +37,7 @@ class SweepState(SearchState):
         self.ended: dict[str, Any] | None = None
         self.won: dict[str, Any] | None = None
         self.winners: list[int] = []  # the last is the present one
+        self.least_candidates = 0  # since its ranges last changed
         self.looks = 0  # at the test set
         self.last_event = created
 
@@ -53,7 +55,7 @@ class SweepState(SearchState):
         self.last_event, data = event, event.data
         match event.kind:
             case "started":
-                self.started, self.ended = data, None
+                self._apply_start(data)
             case "proposed":
                 self.add(data["params"])
             case "promoted":
@@ -73,6 +75,14 @@ class SweepState(SearchState):
                 self.looks += data["test"] is not None
             case "ended":
                 self.ended = data
+
+    def _apply_start(self, data: dict[str, Any]) -> None:
+        self.started, self.ended = data, None
+        self.validation_size = data.get("validation_size", self.validation_size)
+        if "ranges" in data:
+            study = self.about.study.with_values(data["ranges"])
+            self.about = self.about.model_copy(update={"study": study})
+            self.least_candidates = data["least_candidates"]
 
     def _apply_result(self, data: dict[str, Any]) -> None:
         values = {name: data[name] for name in FoldScore._fields}

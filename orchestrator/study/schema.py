@@ -120,6 +120,14 @@ class Study(Settings):
                     fixed[section][key] = params.get(f"{section}.{key}", value["default"])
         return fixed
 
+    def with_values(self, values: dict[str, Any]) -> "Study":
+        """A copy in which these dotted keys have other values or ranges."""
+        document = self.model_dump(mode="json")
+        for dotted, value in values.items():
+            section, key = dotted.split(".", 1)
+            document[section][key] = value
+        return Study.model_validate(document)
+
     def inherited_config(self, params: Params) -> dict[str, dict[str, Any]]:
         """The sections that `from` inherits. `train` is empty for a model without epochs."""
         return self.fixed_at(params) | ({} if self.has_epochs else {"train": {}})

@@ -43,6 +43,8 @@ class Range(Settings):
     def __contains__(self, value: object) -> bool:
         if not isinstance(value, int | float) or not self.low <= value <= self.high:
             return False
+        if self.whole and value != int(value):
+            return False
         steps = (value - self.low) / self.step if self.step else 0
         return math.isclose(steps, round(steps), abs_tol=1e-8)
 
@@ -115,6 +117,9 @@ class Space:
     dimensions: dict[str, Dimension]  # a conditional key comes after the key that it depends on
     # As `Settings.conditions`, but only where the key that is depended on is searched too.
     conditions: dict[str, tuple[str, tuple[Any, ...]]]
+
+    def __contains__(self, params: Params) -> bool:
+        return all(value in self.dimensions[key] for key, value in params.items())
 
     def matters(self, key: str, params: Params) -> bool:
         if key not in self.conditions:

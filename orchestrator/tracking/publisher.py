@@ -176,9 +176,10 @@ class Publisher:
             elif run.tags.get(store.WINNER) == key:  # only version 0.2's copy of it is left
                 best.model_uri = f"runs:/{winner_run}/model"
 
-        files = {"summary.json": summary.model_dump_json(indent=1).encode()}
-        if store.NAME not in run.tags:
-            files["study.yaml"] = dump_yaml(summary.study.document()).encode()
+        files = {
+            "summary.json": summary.model_dump_json(indent=1).encode(),
+            "study.yaml": dump_yaml(summary.study.document()).encode(),
+        }
         due = not alive or time.monotonic() - self.drawn_at > _FIGURE_SECONDS
         if due and run.tags.get(_DRAWN) != str(event):
             files |= self._draw(summary, has_model=pages.model is not None)

@@ -71,7 +71,10 @@ def _set_x_axis(axes: Axes, dimension: Dimension, values: list[Any]) -> np.ndarr
         else:
             axes.xaxis.set_major_locator(ticker.MaxNLocator(4, integer=dimension.whole))
         return np.array(values, float)
-    choices = dimension.choices
+    choices = list(dimension.choices)
+    for value in values:
+        if value not in choices:  # it was tried before the choices changed
+            choices.append(value)
     choices = sorted(choices) if all(map(is_number, choices)) else choices
     names = [canvas.label(value_text(choice), 14) for choice in choices]
     crowded = canvas.text_width(names) * len(names) > 2

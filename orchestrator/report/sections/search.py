@@ -5,14 +5,23 @@ from collections.abc import Iterator
 from functools import partial
 
 from orchestrator.report import cells
-from orchestrator.report.document import Attachment, Block, Entry, Figure, Section, Table, Text
+from orchestrator.report.document import (
+    Attachment,
+    Block,
+    Cell,
+    Entry,
+    Figure,
+    Section,
+    Table,
+    Text,
+)
 from orchestrator.report.figures import search as figures
 from orchestrator.report.results import ReportedSweep, Winner
 from orchestrator.report.stats.inference import ALPHA, across_folds_p
 from orchestrator.report.stats.search import MIN_FOR_IMPORTANCE, edge_of, importances
 from orchestrator.state.summary import Summary
 from orchestrator.study.space import Dimension, Range
-from orchestrator.wording import duration, plural, score_text, value_text
+from orchestrator.wording import duration, gap_text, plural, score_text, value_text
 from trainables.metrics import merit
 
 _MIN_FOR_PARETO_FRONT = 5
@@ -46,7 +55,8 @@ def _winning(winner: Winner) -> Iterator[Block]:
     if ends := [f"{key} ({edge} end)" for key, edge in edges.items() if edge]:
         text = (
             f"{winner.name}: the winner is at the edge of the searched range for "
-            f"{cells.joined(ends)}. A wider range, where there is one, may hold a better value."
+            f"{cells.joined(ends)}. A wider range, where there is one, may hold a better value; "
+            "running the study again with it continues this sweep."
         )
         yield Text(text, "warning", main=True)
     caption = "The study file that retrains the winner:"
@@ -89,6 +99,7 @@ def _span(dimension: Dimension) -> str:
 
 def candidates_table(sweep: ReportedSweep) -> Table:
     summary, keys = sweep.summary, sweep.summary.study.space.dimensions
+    ranked = summary.ranked()
     records: list[dict[str, Entry]] = [
         {
             "Candidate": cells.count(each.number),
@@ -97,13 +108,19 @@ def candidates_table(sweep: ReportedSweep) -> Table:
             cells.metric_title(summary.metric): cells.score(
                 summary.metric, (scores or [math.nan])[-1]
             ),
+            "Gap to the first": None
+            if gap is None
+            else Cell(gap_text(summary.metric, gap), {"": gap}),
             "Parameters": None if each.parameters is None else cells.count(each.parameters),
             **{key: cells.value(each.params[key]) if key in each.params else None for key in keys},
         }
-        for each in summary.ranked()
-        for scores in [each.rung_scores]
+        for each in ranked
+        for scores, gap in [(each.rung_scores, each.gap_to(ranked[0]))]
     ]
-    note = "Validation scores. They compare only between candidates that reached the same budget."
+    note = (
+        "Validation scores, which compare only between candidates that reached the same budget. "
+        "The gap is to the first row's score at that budget, on the same folds."
+    )
     return Table.of(f"{sweep.name}-candidates", "The candidates", records, [note])
 
 

@@ -61,6 +61,8 @@ def is_number(value: Any) -> bool:
 
 def edge_of(dimension: Dimension, value: Any) -> Literal["lower", "upper"] | None:
     """The end of its range that a value is near. Choices need three or more numbers for that."""
+    if value not in dimension:  # it was tried before the range was narrowed
+        return None
     if not isinstance(dimension, Range):
         choices = dimension.choices
         if len(choices) < 3 or not all(map(is_number, choices)):
