@@ -61,8 +61,8 @@ def test_signals_and_kills_lose_and_repeat_nothing(start, workspace, tmp_path, m
         if harm == "stop":
             assert "already running" in start(*words).finish(2).err
             start("stop", "tiny").finish()
-        else:  # Ctrl-C reaches the whole group
-            (os.killpg if harm == signal.SIGINT else os.kill)(command.process.pid, harm)
+        else:  # Ctrl-C and `timeout` reach the whole group
+            os.killpg(command.process.pid, harm)
         assert "To resume: sweep run tiny.yaml" in command.finish(status).err
         assert "Traceback" not in command.err
         wait_for(lambda: not command.family())  # noqa: B023

@@ -4,6 +4,7 @@ import csv
 import math
 import socket
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from mlflow import pyfunc
 from orchestrator import api
 from orchestrator.tracking import store
 from orchestrator.tracking.descriptions import LONGEST, with_notes
-from orchestrator.tracking.location import Location
+from orchestrator.tracking.location import Location, Receipt
 from orchestrator.tracking.publisher import Publisher
 from orchestrator.tracking.sync import BackgroundSync
 from tests import inline
@@ -59,7 +60,8 @@ def test_runs_sort_and_compare_as_the_leaderboard_does(client, workspace):
         assert run.info.end_time - run.info.start_time == round(1000 * each.seconds)
 
     files = artifacts(runs["sweep"])
-    figures = {"search-progress", "score-against-parameters", "winner-confusion", "winner-curves"}
+    figures = {"search-progress", "score-against-parameters"}
+    figures |= {f"winner-{sweep.best.number}-{name}" for name in ("confusion", "curves")}
     assert {f"figures/{name}.png" for name in figures} <= files.keys()
     rows = list(csv.DictReader(files["leaderboard.csv"].read_text().splitlines()))
     assert [int(row["Candidate"]) for row in rows] == [each.number for each in ranked]
@@ -145,6 +147,55 @@ def test_a_long_note_displaces_our_text_and_is_never_cut():
     assert with_notes(["ours", "more"], f"old\n\n{note}", ["old"]) == (f"ours\n\n{note}", ["ours"])
 
 
+@pytest.mark.parametrize(
+    ("current", "note"),
+    [
+        ("Use as the baseline.\n\n**Won.**\n\nbaseline", "Use as the baseline."),
+        ("**Won.** Good!\n\nbaseline", "Good!"),
+        (
+            "**Running**, at 2 candidates. Candidate 0 leads, with 9% after 1 fold.\nHm",
+            "Hm",
+        ),
+    ],
+)
+def test_a_note_is_told_from_our_own_text(current, note):
+    assert with_notes(["New."], current, ["**Won.**", "baseline"])[0] == f"New.\n\n{note}"
+
+
+def test_a_deleted_experiment_comes_back_with_one_sweep_alone(client, workspace, cli):
+    api.run(write_study(variants={"gone": {}, "kept": {}}), candidates=1)
+    inline.publish(workspace)
+    runs, experiment = runs_by_key(workspace, "tiny/kept"), client.get_experiment_by_name("tiny")
+    client.rename_experiment(experiment.experiment_id, "Old")
+    client.delete_experiment(experiment.experiment_id)
+    cli("delete", "tiny/gone")
+    assert len(list(workspace.root.glob("artifacts/**/weights.safetensors"))) == 1
+    cli("report")
+    active = {run.info.run_id for run in client.search_runs(store.experiments(client))}
+    assert active == {run.info.run_id for run in runs.values()}
+
+
+def test_a_figure_that_cannot_be_drawn_holds_nothing_else_up(client, workspace, cli):
+    api.run(write_study(), candidates=1)
+    (workspace.folder("tiny").winner(0) / "evidence" / "pictures.npz").write_bytes(b"")
+    cli("sync")
+    check_records(workspace, "tiny")
+
+
+def test_a_sweeps_page_is_written_ahead_of_a_backlog(client, workspace, monkeypatch):
+    api.run(write_study())
+    folder = workspace.folder("tiny")
+    with closing(folder.ledger()) as ledger:
+        ledger.append("started", {})
+    monkeypatch.setattr("orchestrator.tracking.publisher._CANDIDATES", 1)
+    publisher = Publisher(client, Location.of(workspace), folder)
+    assert not publisher.publish(alive=True)
+    assert Receipt.read(Location.of(workspace), folder).page
+    assert runs_by_key(workspace, "tiny")["sweep"].data.tags[NOTE].startswith("**Running**")
+    publisher.abandon()
+    assert runs_by_key(workspace, "tiny")["sweep"].data.tags[NOTE].startswith("**Interrupted**")
+
+
 def test_a_renamed_experiment_is_extended_and_deleted_in_place(client, workspace, cli):
     api.run(write_study(), candidates=1)
     inline.publish(workspace)
@@ -177,6 +228,8 @@ def test_deleted_runs_stay_deleted_unless_a_report_needs_them(client, workspace,
     client.delete_experiment(runs["sweep"].info.experiment_id)
     cli("report")
     assert check_records(workspace, "tiny").keys() == runs.keys()
+    cli("delete", "tiny")
+    assert not list(workspace.root.glob("artifacts/**/weights.safetensors"))
 
 
 def test_the_named_experiment_takes_every_study(client, workspace, monkeypatch, cli):
@@ -201,9 +254,9 @@ def test_a_users_images_reach_a_remote_server_only_if_the_study_says_so(
         "orchestrator.tracking.experiments._named", lambda *_: client.get_experiment("0")
     )
     inline.publish(workspace)
-    sent = {file.name for file in (workspace.root / "artifacts").rglob("*")}
-    assert "winner-confusion.png" in sent
-    assert ("winner-mistakes.png" in sent) == ("pictures.npz" in sent) == shared
+    sent = {file.name.rpartition("-")[2] for file in (workspace.root / "artifacts").rglob("*")}
+    assert "confusion.png" in sent
+    assert ("mistakes.png" in sent) == ("pictures.npz" in sent) == shared
 
 
 @pytest.mark.parametrize("uri", ["./mlruns", "file:///mlruns", "ftp://host", "mysql://host/db"])
@@ -221,6 +274,8 @@ def test_sync_brings_the_records_of_version_0_2_up_to_date(jobs, workspace, cli,
     before = runs_by_key(workspace, "tiny")
     top = before["sweep"]
     client.set_tag(top.info.run_id, NOTE, top.data.tags[NOTE] + "\n\nSee the lab book.")
+    kept = before[str(sweep.ranked()[1].number)].info
+    client.update_run(kept.run_id, name=f"{kept.run_name} KEEP")
 
     cli("sync")
     runs = check_records(workspace, "tiny")
@@ -231,8 +286,10 @@ def test_sync_brings_the_records_of_version_0_2_up_to_date(jobs, workspace, cli,
     assert "See the lab book." in description and "\\" not in description
     assert runs["sweep"].data.metrics["cv_accuracy"] == sweep.best.mean
     assert runs[str(sweep.best.number)].info.run_name == f"#{sweep.best.number} winner · tiny"
-    assert math.isnan(runs[str(sweep.ranked()[-1].number)].data.metrics["val_accuracy"])
-    assert "figures/winner-confusion.png" in artifacts(runs["sweep"])
+    assert runs[str(sweep.ranked()[1].number)].info.run_name.endswith("KEEP")
+    for key in (str(sweep.ranked()[-1].number), "0/0"):
+        assert math.isnan(runs[key].data.metrics["val_accuracy"])
+    assert f"figures/winner-{sweep.best.number}-confusion.png" in artifacts(runs["sweep"])
     old, new = sweep.best.model_uri, api.show("tiny")[0].best.model_uri
     images = patterns([0, 1], 8, 1)
     assert old != new and len(models(client)) == 1

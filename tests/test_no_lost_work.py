@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from orchestrator import api
+from orchestrator.run.deadline import Deadline
 from orchestrator.run.finalization import MAX_TRIES
 from tests.studies import write_model, write_study
 from trainables.jobs import REFIT, ArtifactsJob, EvaluationJob, Failure, TrainJob
@@ -68,6 +69,30 @@ def test_a_winner_that_cannot_be_finalized_stops_the_run_until_it_can(
     sabotage(monkeypatch, STAGES[stage], 0)
     assert outcome(*api.run("tiny.yaml").sweeps) == undisturbed
     assert len(jobs) == 3 and bool(jobs[0].checkpoint) == (stage != "refit")
+
+
+def test_finalizing_again_under_a_deadline_does_not_search_again(jobs, monkeypatch):
+    monkeypatch.setattr(Deadline, "left", property(lambda self: 60.0 - 3 * len(jobs)))
+    sabotage(monkeypatch, STAGES["refit"], MAX_TRIES)
+    (failed,) = api.run(write_study(search={"candidates": None}), time="1h").sweeps
+    jobs.clear()
+    (sweep,) = api.run("tiny.yaml", time="1h").sweeps
+    assert (failed.state, len(jobs), sweep.best.number) == ("failed", 3, failed.ranked()[0].number)
+
+
+def test_a_child_waits_for_a_parent_that_cannot_be_finalized(jobs, workspace, monkeypatch):
+    Path("child.yaml").write_text("from: tiny\ndata: {name: digits, limit: 200, folds: 1}")
+    sabotage(monkeypatch, STAGES["refit"], MAX_TRIES)
+    assert list(api.run(write_study(), "child.yaml").unavailable) == ["child"]
+    assert not workspace.folder("child").exists
+    assert api.run("tiny.yaml", "child.yaml").succeeded
+
+
+def test_a_model_that_cannot_take_one_image_fails_before_the_search(cli, jobs):
+    name = write_model()
+    Path("net.py").write_text(Path("net.py").read_text().replace("(1))", "(1)).squeeze()"))
+    said = cli("run", write_study(model={"name": name}), status=1).stderr
+    assert "for 1 image the model must give (1, 10) logits" in said
 
 
 def test_a_winner_whose_refit_always_diverges_gives_way_openly(cli, jobs, monkeypatch):

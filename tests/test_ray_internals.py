@@ -8,6 +8,7 @@ import ast
 import dataclasses
 import inspect
 import itertools
+import os
 import re
 import socket
 from pathlib import Path
@@ -145,6 +146,25 @@ def test_without_tune_variables(monkeypatch):
     assert "AWS_SECRET_ACCESS_KEY" in class_cache._ActorClassCache().get(object)
     with ray_internals.without_tune_variables():
         assert class_cache._ActorClassCache().get(object) == {}
+
+
+def test_with_memory_kills_as_deaths(monkeypatch):
+    from ray.air.execution._internal.actor_manager import RayActorManager as Manager
+
+    assert "tracked_actor_task" in inspect.signature(Manager._actor_task_failed).parameters
+    seen = []
+    monkeypatch.setattr(Manager, "_actor_task_failed", lambda *details: seen.append(details[-1]))
+    with ray_internals.with_memory_kills_as_deaths():
+        Manager._actor_task_failed(None, None, ray.exceptions.OutOfMemoryError("killed"))
+    assert isinstance(seen[0], ray.exceptions.RayActorError)
+
+
+def test_in_own_process_groups():
+    with ray_internals.in_own_process_groups():
+        started = services.start_ray_process(["sleep", "9"], "raylet", fate_share=False).process
+    with started:
+        assert os.getpgid(started.pid) == started.pid
+        started.kill()
 
 
 def test_forget_finished_trials():

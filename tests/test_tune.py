@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -20,6 +21,7 @@ PROGRAM = """
 import json, os, sys
 from ray import tune
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
+from ray.air.integrations.mlflow import MLflowLoggerCallback
 from orchestrator import api
 
 class Watcher(tune.Callback):
@@ -42,7 +44,9 @@ class Watcher(tune.Callback):
 
 watcher = Watcher()
 loggers = [CSVLoggerCallback(), JsonLoggerCallback(), TBXLoggerCallback()]
+loggers.append(MLflowLoggerCallback('sqlite:///theirs.db', experiment_name='theirs'))
 api.run("tiny.yaml", slots=2, callbacks=[watcher, *loggers])
+assert api.show('tiny')[0].best.model_uri.startswith('file:')
 print(json.dumps(watcher.seen))
 """
 
@@ -50,6 +54,7 @@ print(json.dumps(watcher.seen))
 def test_a_users_callbacks_see_each_candidate_on_each_fold_epoch_by_epoch(workspace):
     write_study(model={"name": write_model("time.sleep(0.1 * os.path.exists('broken'))")})
     inline.empty_store(workspace)
+    shutil.copy(workspace.root / "mlflow.db", "theirs.db")
     program = [sys.executable, "-c", PROGRAM]
 
     Path("broken").touch()

@@ -53,11 +53,13 @@ def local_cluster(machine: Machine) -> Iterator[Cluster]:
 
 
 def _start(machine: Machine, folder: Path) -> None:
+    from orchestrator.execution.ray_internals import in_own_process_groups
+
     node, layout = machine.node, machine.layout
     most_workers = node.gpus * layout.per_gpu or layout.count([node])
     cores = math.ceil(most_workers * layout.resources["cpu"])
     try:
-        with starting_a_node():
+        with starting_a_node(), in_own_process_groups():
             init_ray("local", num_cpus=cores, num_gpus=node.gpus, include_dashboard=False)
     except Exception as error:  # Ray raises several kinds, plain Exception among them
         advice = (

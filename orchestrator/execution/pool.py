@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import ray
 from ray.actor import ActorHandle
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayError
 
 from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.contract import Assignment, JobSource, Slot
@@ -72,7 +72,8 @@ class WorkerPool:
         self._check_gpu(step)
         if worker.assignment is not None:
             self._report(worker, step)
-        elif worker.leaving:  # only now, in a standby trial, as Tune would reuse even a dead worker
+        elif worker.leaving:
+            # Had it been killed as its job ended, Tune would have handed it to the next trial.
             ray.kill(worker.handle)
         return worker
 
@@ -128,7 +129,7 @@ class WorkerPool:
         assert worker.delivery is not None
         try:
             ray.get(worker.delivery)
-        except RayActorError:
+        except (RayActorError, OutOfMemoryError):
             return  # the worker has died, which Tune will report
         except RayError as error:
             raise SweepError(

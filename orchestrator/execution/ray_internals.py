@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from subprocess import Popen
 from typing import TYPE_CHECKING, Any
@@ -137,12 +138,42 @@ def without_tune_variables() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def with_memory_kills_as_deaths() -> Iterator[None]:
+    """Tune would end the whole run when Ray kills one worker for its memory."""
+    from ray.air.execution._internal.actor_manager import RayActorManager
+    from ray.exceptions import OutOfMemoryError, RayActorError
+
+    task_failed = RayActorManager._actor_task_failed
+
+    def failed(manager: Any, tracked_actor_task: Any, exception: Exception) -> None:
+        if isinstance(exception, OutOfMemoryError):
+            exception = RayActorError(error_msg=str(exception))
+        task_failed(manager, tracked_actor_task, exception)
+
+    with _replaced(RayActorManager, _actor_task_failed=failed):
+        yield
+
+
+def scratch_folder(trial: Any) -> Path | None:
+    """Where Tune stages this experiment's files on the driver's node, which it never removes."""
+    experiment = Path(trial.local_experiment_path).parent
+    return experiment if experiment.name == trial.storage.experiment_dir_name else None
+
+
 def forget_finished_trials(tune_controller: Any) -> None:
     """Tune keeps about 40 kB for each trial, and writes them all out at the end."""
     controller = tune_controller._tune_controller
     controller._trials[:] = [trial for trial in controller._trials if not trial.is_finished()]
     controller._stopped_trials.clear()
     controller._trials_to_cache.clear()
+
+
+@contextmanager
+def in_own_process_groups() -> Iterator[None]:
+    """`timeout` signals a whole group, and a driver whose Ray has died hangs for a minute."""
+    with _replaced(services, ConsolePopen=partial(services.ConsolePopen, process_group=0)):
+        yield
 
 
 def run_ray_start(options: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ so no job ever waits for a node that may not come.
 """
 
 import logging
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -51,7 +52,7 @@ def config_of(assignment: Assignment | None) -> dict[str, Any]:
     return assignment.params | whose
 
 
-class Trials:
+class TuneTrials:
     """What the searcher, scheduler, stopper and callback share: which trial has which worker."""
 
     def __init__(self, pool: WorkerPool, keep_finished: bool) -> None:
@@ -64,7 +65,7 @@ class Trials:
         self.error: Exception | None = None
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
+    def ending_run_on_error(self) -> Iterator[None]:
         """Tune would wrap an error or blame a trial, so it ends the run and is raised after it."""
         try:
             yield
@@ -76,10 +77,10 @@ class Trials:
         return len(self.workers) + len(self.unstarted) - self.pool.wanted
 
 
-class _Part:
-    """One of the objects that Tune is given."""
+class _TuneComponent:
+    """The base of the four objects that Tune is given."""
 
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, trials: TuneTrials) -> None:
         super().__init__()
         self.trials = trials
 
@@ -88,7 +89,7 @@ class _Part:
         return {}
 
 
-class JobSearcher(_Part, Searcher):
+class JobSearcher(_TuneComponent, Searcher):
     def suggest(self, trial_id: str) -> Any:
         trials = self.trials
         if trials.over:
@@ -108,7 +109,7 @@ class JobSearcher(_Part, Searcher):
         return {}
 
 
-class HandoverScheduler(_Part, FIFOScheduler):
+class HandoverScheduler(_TuneComponent, FIFOScheduler):
     """Gives a freed worker to the trial that was made for it. The ladder does the pruning."""
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
@@ -129,13 +130,15 @@ def _find(tune_controller: Any, trial_id: str) -> Trial:
     )
 
 
-class StandbyStopper(_Part, tune.Stopper):
-    """Ends a standby trial once its worker has a job, and all trials when the run is over."""
+class StandbyStopper(_TuneComponent, tune.Stopper):
+    """Ends a standby trial once its worker has a job, and all trials when the run is over.
+
+    Tune shows each result to the stopper first, so this is also where the pool receives it.
+    """
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        # Tune asks the stopper first, so this is where a step's news is taken in.
         trials, step = self.trials, result[STEP_RESULT]
-        with trials.guarded():
+        with trials.ending_run_on_error():
             if not trials.over:
                 trials.unstarted.pop(trial_id, None)
                 expected = trials.workers.get(trial_id)
@@ -150,10 +153,10 @@ class StandbyStopper(_Part, tune.Stopper):
         return self.trials.over
 
 
-class TuneCallback(_Part, tune.Callback):
+class TuneCallback(_TuneComponent, tune.Callback):
     """Keeps the pool going, and tells the user's callbacks about the trials of the search."""
 
-    def __init__(self, trials: Trials, users: UserCallbacks) -> None:
+    def __init__(self, trials: TuneTrials, users: UserCallbacks) -> None:
         super().__init__(trials)
         self.users = users
         self.failed_starts = 0
@@ -163,7 +166,7 @@ class TuneCallback(_Part, tune.Callback):
         self._tell("setup", *details, **info)
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        with self.trials.guarded():
+        with self.trials.ending_run_on_error():
             self.trials.over = self.trials.over or not self.trials.pool.tick()
         self._tell("on_step_begin", iteration=iteration, trials=self.users.trials)
 
@@ -171,15 +174,15 @@ class TuneCallback(_Part, tune.Callback):
         self._tell("on_step_end", iteration=iteration, trials=self.users.trials)
         if self.trials.over:
             self.trials.pool.close()
-            with self.trials.guarded():
+            with self.trials.ending_run_on_error():
                 self.users.end_open_trials(iteration)
 
     def on_trial_start(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        self.scratch = Path(trial.local_experiment_path).parent
+        self.scratch = ray_internals.scratch_folder(trial)
         if "candidate" in trial.config:
-            with self.trials.guarded():
+            with self.trials.ending_run_on_error():
                 self.users.start_trial(iteration, trial)
 
     def on_trial_result(
@@ -187,7 +190,7 @@ class TuneCallback(_Part, tune.Callback):
     ) -> None:
         step: StepResult = result.pop(STEP_RESULT)
         self.failed_starts = 0
-        with self.trials.guarded():
+        with self.trials.ending_run_on_error():
             self.users.report(iteration, trial, result, step)
 
     def on_trial_complete(
@@ -195,7 +198,7 @@ class TuneCallback(_Part, tune.Callback):
     ) -> None:
         if (worker := self.trials.workers.pop(trial.trial_id, None)) is not None:
             self.trials.freed = worker
-        with self.trials.guarded():
+        with self.trials.ending_run_on_error():
             self.users.end_trial(iteration, trial)
         with suppress(OSError):  # unless a user's callback has written there
             Path(str(trial.local_path)).rmdir()
@@ -205,7 +208,7 @@ class TuneCallback(_Part, tune.Callback):
     ) -> None:
         worker, cause = self.trials.workers.pop(trial.trial_id, None), str(trial.get_error())
         self.trials.unstarted.pop(trial.trial_id, None)
-        with self.trials.guarded():
+        with self.trials.ending_run_on_error():
             self.users.end_trial(iteration, trial, failed=True)
             if worker is not None:
                 self.trials.pool.lose(worker, cause)
@@ -217,7 +220,7 @@ class TuneCallback(_Part, tune.Callback):
         self._tell("on_experiment_end", trials=self.users.trials)
 
     def _tell(self, hook: str, *details: Any, **info: Any) -> None:
-        with self.trials.guarded():
+        with self.trials.ending_run_on_error():
             self.users.call(hook, *details, **info)
 
 
@@ -247,18 +250,23 @@ def run_tune(
     controller: JobSource, cluster: Cluster, callbacks: Sequence[Any], logs: Path
 ) -> Cluster | None:
     """Returns early, with a new layout, if a GPU's self-check calls for other slots."""
-    trials = Trials(WorkerPool(controller, cluster), keep_finished=bool(callbacks))
+    trials = TuneTrials(WorkerPool(controller, cluster), keep_finished=bool(callbacks))
     callback = TuneCallback(trials, UserCallbacks(callbacks))
     # At each of its own snapshots, Tune copies the trials' folders to the storage path.
     settings = _SETTINGS | {"TUNE_GLOBAL_CHECKPOINT_S": "auto" if callbacks else "1000000000"}
     worker: Any = tune.with_resources(SlotWorker, cluster.layout.resources)
     worker.__qualname__ = SlotWorker.__name__  # which `ps` and Ray's dashboard show
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    if callbacks:  # Ray's MLflow logger points this at its own store, so it is put back afterwards
+        settings["MLFLOW_TRACKING_URI"] = os.environ.get("MLFLOW_TRACKING_URI", "")
+    logger = logging.getLogger("ray.tune")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
     try:
         with (
             environment(settings),
             ray_internals.without_worker_notices(),
             ray_internals.without_tune_variables(),
+            ray_internals.with_memory_kills_as_deaths(),
             warnings.catch_warnings(action="ignore"),
         ):
             tune.Tuner(
@@ -281,6 +289,7 @@ def run_tune(
                 ),
             ).fit()
     finally:
+        logger.setLevel(level)
         if callback.scratch is not None:
             rmtree(callback.scratch, ignore_errors=True)
     if trials.error is not None:

@@ -4,6 +4,7 @@ A job runs in a thread of its own, so that it never waits for the driver. Each `
 what the job has sent: one result for each epoch, and a heartbeat when there has been none.
 """
 
+import math
 import socket
 import threading
 import time
@@ -24,7 +25,7 @@ from orchestrator.collector import import_and_freeze
 from orchestrator.execution.cache_server import fetch
 from orchestrator.execution.contract import Assignment
 from orchestrator.execution.slot_gpu import SlotGpu, claim_gpu
-from trainables.jobs import Epoch, Failure, Job, Message, Result, cache_entries
+from trainables.jobs import Epoch, Failure, Job, Message, Result, TrainJob, cache_entries
 
 STEP_RESULT = "sweep_step"  # the key of the StepResult in each of Tune's results
 _REPORT_SECONDS = 0.5
@@ -99,6 +100,7 @@ class SlotWorker(tune.Trainable):
         self.place = f"GPU {gpus[0]} of {socket.gethostname()}" if gpus else socket.gethostname()
         self.unsent_handle: ActorHandle | None = context.current_actor
         self.link: ThreadLink | None = None
+        self.unvalidated: dict[str, float] = {}
         self.thread = ThreadPoolExecutor(1)
         self.gpu = self.thread.submit(claim_gpu if gpus else SlotGpu)
         # Every optimiser imports the second at its first step.
@@ -113,6 +115,11 @@ class SlotWorker(tune.Trainable):
 
     def start_job(self, assignment: Assignment, threads: int, cache: ActorHandle | None) -> None:
         """Jobs come this way because Tune copies and logs a config, and they hold checkpoints."""
+        if isinstance(job := assignment.job, TrainJob):
+            # For epochs without a validation, as a CSV logger takes its columns from the first.
+            self.unvalidated = {
+                f"val_{name}": math.nan for name in ("loss", "accuracy", job.metric)
+            }
         check = self.gpu.result().check
         self.link = ThreadLink(assignment.neighbours, graphs=check is not None and check.graphs)
         self.thread.submit(self._work, assignment, threads, self.link, cache)
@@ -142,13 +149,24 @@ class SlotWorker(tune.Trainable):
         step = StepResult(worker, None, *progress)
         for message in step.messages:
             if isinstance(message, Epoch):
-                self.metrics = message.metrics | {
-                    "training_iteration": message.number,
-                    "epoch_seconds": message.seconds,
-                }
+                self.metrics = (
+                    self.unvalidated
+                    | message.metrics
+                    | {
+                        "training_iteration": message.number,
+                        "epoch_seconds": message.seconds,
+                    }
+                )
         if step.result is not None:
             self.link = None
-        return {**self.metrics, "done": step.result is not None, STEP_RESULT: step}
+        # Tune adds these times up, so a step without a new epoch has none.
+        seconds = self.metrics["epoch_seconds"] if step.has_epoch else 0
+        return {
+            **self.metrics,
+            "time_this_iter_s": seconds,
+            "done": step.result is not None,
+            STEP_RESULT: step,
+        }
 
     def _work(
         self, assignment: Assignment, threads: int, link: ThreadLink, cache: ActorHandle | None

@@ -46,8 +46,21 @@ class RunCommand:
                 stage = [each for each in waiting if each.sweep.name not in later]
                 self._run_stage(stage or waiting, waiting, sync, stack)
                 again = self.request.sweeps(self.workspace) if stage and later else []
-                waiting = self.prepare([sweep for sweep in again if sweep.name in later])
+                ran = [each.sweep.name for each in stage]
+                again = self._with_a_parent([each for each in again if each.name in later], ran)
+                waiting = self.prepare(again)
         return [sweep.name for sweep in sweeps]
+
+    def _with_a_parent(self, sweeps: list[Sweep], ran: list[str]) -> list[Sweep]:
+        """Those whose parent has just failed would otherwise train on its defaults."""
+        summaries = (self.workspace.folder(name).state().summary(False) for name in ran)
+        failed = {each.name for each in summaries if each.state != "finished"}
+        while orphans := [each for each in sweeps if each.study.parent in failed]:
+            for each in orphans:
+                self.unavailable[each.name] = f"it waits for '{each.study.parent}' to finish"
+                failed.add(each.name)
+            sweeps = [each for each in sweeps if each.name not in failed]
+        return sweeps
 
     def prepare(self, sweeps: list[Sweep]) -> list[Prepared]:
         ready = []
@@ -107,7 +120,8 @@ class RunCommand:
         try:
             yield sweep
         finally:
-            with suppress(sqlite3.OperationalError):  # a full disk; no end reads as interrupted
+            # On a full disk this fails, but a sweep with no recorded end counts as interrupted too.
+            with suppress(sqlite3.OperationalError):
                 sweep.end("interrupted")
             sweep.ledger.close()
 

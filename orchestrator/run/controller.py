@@ -31,7 +31,8 @@ class Controller:
         self.sweeps = {sweep.name: sweep for sweep in sweeps}
         self.deadline, self.observer, self.interrupts = deadline, observer, interrupts
         self.busy: dict[str, _BusySlot] = {}  # by slot id
-        # Jobs that wait for an emptier device, or until some time for a new worker. None overtakes.
+        # Jobs that wait for an emptier device, each with the time until which it also insists on a
+        # new worker. No other job starts before them.
         self.waiting: deque[tuple[Assignment, float]] = deque()
         self.slot_seconds = dict.fromkeys(self.sweeps, 0.0)
         self.started = self.ticked = time.monotonic()

@@ -39,7 +39,7 @@ class Finalization:
         self.weights: bytes | None = None  # the final model's checkpoint
         self.test: EvaluationResult | None = None
         self.artifacts: ArtifactsResult | None = None
-        self.failures = 0  # of the present job
+        self.failures: list[str] = []  # the kinds of the present job's
 
     def next_job(self) -> tuple[Job, int]:
         """The job, and the fold whose model it trains or uses."""
@@ -57,7 +57,7 @@ class Finalization:
         return ArtifactsJob(final, self.test.evidence, self.test.calibration), final.fold
 
     def take(self, fold: int, result: TrainResult | EvaluationResult | ArtifactsResult) -> None:
-        self.failures = 0
+        self.failures = []
         if isinstance(result, EvaluationResult):
             self.test = result
         elif isinstance(result, ArtifactsResult):

@@ -25,6 +25,7 @@ from orchestrator.state.sweep_state import SweepState
 from trainables import jobs
 
 HOPELESS_AFTER = 5  # failed candidates, with no success
+_BUDGET = ("candidates", "seconds")  # in a `started` event
 
 
 class SweepRun:
@@ -61,15 +62,21 @@ class SweepRun:
         self.state.apply(self.ledger.append(kind, data))
 
     def start(self, **facts: Any) -> None:
-        """Retry failed candidates if the last run had no winner."""
-        retry = self.state.sweep_status(alive=True) == "failed" and self.state.winner is None
+        """After a run that failed, retry its winner's finalizing, or else its failed candidates."""
+        before, ended, winner = self.state.started, self.state.ended or {}, self.state.winner
+        failed = ended.get("state") == "failed"
+        retry = failed and winner is None
         if ranges := self.prepared.new_ranges:
             facts |= {"ranges": ranges, "least_candidates": least_candidates(self.prepared)}
         facts["validation_size"] = self.prepared.validation_size
         self.log("started", candidates=self.candidates, **facts)
         for candidate in self.state.candidates if retry else ():
             if candidate.failure == "failed":
-                self.log("pardoned", number=candidate.number)
+                self.log("pardoned", number=candidate.number)  # the ledger's name for a retry
+        same_budget = all(before.get(key) == self.state.started[key] for key in _BUDGET)
+        if failed and winner is not None and same_budget and not ranges:
+            self.scheduler.limited_by_time = ended["out_of_time"]
+            self._finish_search(winner)  # or `--time` would be spent on searching again
 
     def end(self, status: SweepStatus, error: str | None = None) -> None:
         if self.state.ended is None:
@@ -232,17 +239,18 @@ class SweepRun:
         if self.finalization is None:
             self._blame(number, fold, failure)
             return
-        self.finalization.failures += 1
-        if self.finalization.failures < MAX_TRIES:
+        (failures := self.finalization.failures).append(failure.kind)
+        if len(failures) < MAX_TRIES:
             self.note(f"{self.name}: finalizing #{number} is tried again after: {failure.reason}")
-        elif failure.kind == "diverged":  # training is seeded, so no later run would do better
+        elif set(failures) == {"diverged"}:  # training is seeded, so no later run would do better
             self.note(f"{self.name}: #{number} cannot win, because its final model diverged.")
             self.finalization = None
             self._blame(number, fold, replace(failure, reason=f"final model: {failure.reason}"))
         else:
             problem = (
                 f"#{number} has won, but could not be finalized: {failure.reason}\n"
-                "Nothing is lost. Once that is fixed, the same command finishes the sweep."
+                "Nothing is lost. Once that is fixed, the same command finishes the sweep. "
+                "Changed model code needs a new sweep, though."
             )
             self.end("failed", f"{problem}\n{failure.traceback}".strip())
 

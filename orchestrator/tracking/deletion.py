@@ -8,11 +8,15 @@ import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.state.workspace import DISK_FULL, SweepFolder, Workspace, named, writing_to
 from orchestrator.tracking.location import Location, Receipt, receipt_file, receipt_files
 from trainables.atomic import remove
 from trainables.errors import SweepError
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
 
 _LOG_BYTES = 8_000_000  # twice what SQLite lets its write-ahead log grow to
 
@@ -84,14 +88,11 @@ def _unpublish(location: Location, sweep_id: str) -> None:
         runs = list(store.search(client, everywhere, tags, deleted_too=True))
         experiments = list({run.info.experiment_id for run in runs})
         models = store.models(client, experiments, sweep_id)
-        uris = [run.info.artifact_uri for run in runs] + [m.artifact_location for m in models]
-        for uri in uris:
-            if files := store.local_folder(location, uri):
-                remove(files.parent)
-                for parent in files.parents[1:3]:
-                    with suppress(OSError):  # the experiment's folders, once they are empty
-                        parent.rmdir()
+        for run in runs:
+            _remove_files(location, run)
         for model in models:
+            if files := store.local_folder(location, model.artifact_location):
+                remove(files.parent)
             client.delete_logged_model(model.model_id)
         for experiment in map(client.get_experiment, experiments):
             if experiment.lifecycle_stage == "active":
@@ -103,6 +104,21 @@ def _unpublish(location: Location, sweep_id: str) -> None:
                 own_store.checkpoint(location)
             if run.info.lifecycle_stage == "active":
                 client.delete_run(run.info.run_id)
+
+
+def _remove_files(location: Location, run: "Run") -> None:
+    """Its own and its models'. A search finds no model that was deleted in the UI."""
+    from orchestrator.tracking.store import local_folder
+
+    if (files := local_folder(location, run.info.artifact_uri)) is None:
+        return
+    remove(files.parent)
+    experiment = files.parents[1]
+    for model in run.outputs.model_outputs if run.outputs else ():
+        remove(experiment / "models" / Path(model.model_id).name)
+    for folder in (experiment / "models", experiment):
+        with suppress(OSError):  # once it is empty
+            folder.rmdir()
 
 
 def _published_winner(workspace: Workspace, folder: SweepFolder) -> list[Path]:

@@ -13,6 +13,9 @@ _LONGEST_TEXT = 600  # of any one text of the user's in it
 _MOST_CLASSES = 100
 # What the UI's Markdown would act on. An underscore or colon within plain words is left alone.
 _MARKUP = re.compile(r"[\\`*\[\]<>&#|~@$¨\r\n]|(?<![^\W_])_|_(?![^\W_])|:(?! )|(?<=www)\.|^[-+=\s]")
+_PROGRESS = re.compile(
+    r"\*\*(Running|Interrupted)\*\*, at [\d,]+ candidates?\.( Candidate \d+ leads, .*? folds?\.)?"
+)
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,14 @@ def sweep_description(summary: Summary, pages: Pages) -> list[str]:
             details.append(f"Until now: {winner}")
         values = f"Its values: {_text(params_text(best.params))}. " if best.params else ""
         details += [values + _validation_score(summary, best), *_warnings(summary, best)]
-        figure = "winner-confusion"
+        figure = f"winner-{best.number}-confusion"
     candidates, folds = views.candidates_key(summary), views.folds_key(summary)
     places = {
         "Leaderboard": links.saved_view(experiment, candidates),
         "Score by parameter": links.saved_view(experiment, candidates, charts=True),
         "Curves": links.saved_view(experiment, folds, charts=True),
         "Figures": links.run_page(experiment, pages.sweep_run, f"artifacts/figures/{figure}.png"),
-        "Compare sweeps": links.saved_view(experiment, views.SWEEPS),
+        "Compare sweeps": links.saved_view(experiment, views.sweeps_key(summary)),
     }
     menu = " · ".join(f"[{name}]({link})" for name, link in places.items())
     return [headline, menu, *details, *filter(None, [_text(summary.study.description)])]
@@ -120,7 +123,9 @@ def with_notes(paragraphs: list[str], current: str, written: list[str]) -> tuple
     """
     notes = current.replace("\r\n", "\n")
     for paragraph in written:
-        notes = notes.replace(paragraph, "", 1)
+        notes = _without(paragraph, notes)
+    # An editor that was opened during a run saves the headline that it was opened with.
+    notes = re.sub(r"\n{3,}", "\n\n", _PROGRESS.sub("", notes))
     fitting = list(paragraphs)
     while True:
         # The first two are lines of one paragraph, so that both stay in sight.
@@ -129,6 +134,13 @@ def with_notes(paragraphs: list[str], current: str, written: list[str]) -> tuple
         if len(description) <= LONGEST or not fitting:
             return description, fitting
         fitting.pop()
+
+
+def _without(paragraph: str, text: str) -> str:
+    """A note may share a line with one of our paragraphs, or happen to quote a short one."""
+    text, found = re.subn(f"^{re.escape(paragraph)}$", "", text, count=1, flags=re.MULTILINE)
+    unmistakable = any(mark in paragraph for mark in ("**", "](", "\\", "±", "```"))
+    return text.replace(paragraph, "", 1) if unmistakable and not found else text
 
 
 def written_by_0_2(description: str, summary: Summary) -> list[str]:

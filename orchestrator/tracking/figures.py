@@ -51,9 +51,10 @@ def winner_files(summary: Summary, folder: Path, with_images: bool) -> dict[str,
     """Only `with_images` does a figure show any of the user's images."""
     assert summary.best is not None
     source = _WinnerFiles(summary, folder)
-    winner = Winner("winner", source, summary.best)
+    # Numbered, because a former winner's figures cannot be removed.
+    winner = Winner(f"winner-{summary.best.number}", source, summary.best)
     blocks = [*classes.confusion(winner), *training.curves_figure(winner)]
     if with_images and source.pictures is not None:
         blocks += pictures.prediction_grids(winner, source.pictures)
-    figures = [b for b in blocks if isinstance(b, Figure) and b.name != "winner-examples"]
+    figures = [b for b in blocks if isinstance(b, Figure) and not b.name.endswith("-examples")]
     return {f"figures/{figure.name}.png": render_png(figure.draw) for figure in figures}

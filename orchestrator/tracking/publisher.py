@@ -4,6 +4,7 @@ It folds the ledger into a state, and sends the difference between that and what
 it can be cut off anywhere and repeated, and it brings an earlier version's records up to date.
 """
 
+import logging
 import math
 import tempfile
 import time
@@ -65,15 +66,18 @@ class Publisher:
 
     def publish(self, alive: bool) -> bool:
         """One round; True if nothing is left. `alive` says whether the sweep is being run."""
-        self._read_ledger()
+        backlog = alive and bool(self.changed)  # which a busy run must not keep adding to
+        if not backlog:
+            self._read_ledger()
         state, alive = self.state, alive and self.state.ended is None
         if (phase := (alive, alive and not self.refitting)) != self.phase:
             self.phase, self.summarised_at = phase, -math.inf
             self.changed.update(range(len(state.candidates)))
+            self._write_headline(alive)
         ranked = sorted(state.candidates, key=lambda candidate: candidate.rank)
         ranks = {candidate.number: rank for rank, candidate in enumerate(ranked, 1)}
-        summary_due = time.monotonic() - self.summarised_at > _SUMMARY_SECONDS or not alive
         self.changed.update(self._misranked(ranks))
+        summary_due = time.monotonic() - self.summarised_at > _SUMMARY_SECONDS or not alive
 
         for number in sorted(self.changed, key=lambda n: n not in state.unfinished)[:_CANDIDATES]:
             self._write_candidate(number, ranks[number], *phase)
@@ -88,6 +92,7 @@ class Publisher:
 
     def abandon(self) -> None:
         """Leave no run open, when there is no time to catch up."""
+        self._write_headline(alive=False)
         for run in self.runs.stored.values():
             if run.status == "RUNNING" and not run.deleted:
                 self.runs.set_status(run, "KILLED")
@@ -145,19 +150,42 @@ class Publisher:
             key, record = key_of(number, fold), records.fold_record(state, number, fold, alive)
             if record.curve and not self.runs.is_deleted(key):
                 run = self.runs.ensure(key, record.name, self.start_ms[key])
+                self._correct_old_metrics(run, record)
                 self.runs.write(run, record, self._now_ms, self.epoch_ms[key])
 
     def _correct_old_metrics(self, run: StoredRun, record: Record) -> None:
         """MLflow cannot remove a metric, so a score that no longer holds is followed by NaN.
 
-        A failed candidate loses its scores. Version 0.2 also gave pruned candidates `val_`, and
-        had a `cv_` for today's `val_`.
+        A failed candidate loses its scores. Version 0.2 also gave `val_` to folds and pruned
+        candidates, and had a `cv_` for today's `val_`.
         """
         for rung in range(len(self.about.rungs)):
             if (name := records.rung_metric(self.about, rung)) in run.metrics:
                 record.metrics.setdefault(name, math.nan)
         for name in [name for name in run.metrics if name.startswith("cv_")]:
             record.metrics[name] = record.metrics.get(name.replace("cv_", "val_", 1), math.nan)
+
+    def _write_headline(self, alive: bool) -> None:
+        """Say that the sweep has started or stopped, ahead of its many candidates."""
+        summary, run = self.state.summary(alive), self.sweep_run
+        if summary.state == "finished":  # its description is written once its winner is there
+            return
+        pages = descriptions.Pages(self.experiment, run.id)
+        if summary.best is not None and run.tags.get(store.WINNER) == key_of(summary.best.number):
+            winner_run, model = run.tags[store.WINNER_RUN], run.tags.get(store.WINNER_MODEL)
+            pages = replace(pages, winner_run=winner_run, model=model)
+        tags = self._description_tags(with_baseline(summary, self.folder), pages)
+        record = Record(summary.name, summary.state, summary.seconds, {}, tags=tags)
+        self.runs.write(run, record, self._now_ms, ())
+        if self.receipts:
+            receipt = Receipt.read(self.location, self.folder)
+            receipt.page = links.run_page(self.experiment, run.id)
+            receipt.write(self.location, self.folder)
+
+    def _description_tags(self, summary: Summary, pages: descriptions.Pages) -> dict[str, str]:
+        tags = self.runs.refresh_tags(self.sweep_run)
+        earlier = descriptions.written_by_0_2(tags.get(DESCRIPTION, ""), summary)
+        return description_tags(descriptions.sweep_description(summary, pages), tags, earlier)
 
     def _write_sweep(self, alive: bool) -> None:
         run, event = self.sweep_run, self.state.last_event.id
@@ -186,10 +214,7 @@ class Publisher:
             record.tags[_DRAWN] = str(event)
         self._upload(files)
 
-        tags = self.runs.refresh_tags(run)
-        earlier = descriptions.written_by_0_2(tags.get(DESCRIPTION, ""), summary)
-        paragraphs = descriptions.sweep_description(summary, pages)
-        record.tags |= description_tags(paragraphs, tags, earlier)
+        record.tags |= self._description_tags(summary, pages)
         record.tags[store.PUBLISHED] = str(event)
         self._correct_old_metrics(run, record)
         self.runs.add_datasets(run, dataset_inputs(self.about, tested=True))
@@ -207,10 +232,17 @@ class Publisher:
     def _draw(self, summary: Summary, has_model: bool) -> dict[str, bytes]:
         from orchestrator.tracking import figures  # slow to import
 
-        files, self.drawn_at = figures.search_files(summary), time.monotonic()
+        files: dict[str, bytes] = {}
+        self.drawn_at = time.monotonic()
         folder = self.folder.winner(summary.best.number) if summary.best else None
-        if has_model and folder is not None and folder.exists():
-            files |= figures.winner_files(summary, folder, self._with_images)
+        try:
+            files |= figures.search_files(summary)
+            if has_model and folder is not None and folder.exists():
+                files |= figures.winner_files(summary, folder, self._with_images)
+        except Exception as error:  # the records matter more than their pictures
+            logging.getLogger(__name__).warning(
+                "MLflow lacks figures of %s: %r", summary.name, error
+            )
         return files
 
     def _upload(self, files: dict[str, bytes]) -> None:

@@ -14,6 +14,7 @@ from orchestrator.state.summary import About, Summary
 from orchestrator.state.sweep_state import SweepState
 from orchestrator.study.merging import SECTIONS
 from orchestrator.tracking import store
+from orchestrator.wording import params_text
 from trainables.jobs import REFIT, Epoch
 from trainables.metrics import merit
 
@@ -44,6 +45,7 @@ class Record:
     metrics: dict[str, float] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     curve: list[Epoch] = field(default_factory=list)
+    name_in_0_2: str = ""  # which tells a stored run's own name from one that someone has typed
 
     @property
     def status(self) -> str:
@@ -96,8 +98,10 @@ def fold_record(state: SweepState, number: int, fold: int, alive: bool) -> Recor
         scored = trial.latest is not None and trial.latest.epochs == trial.epochs
         paused = number not in state.unfinished and (scored or not candidate.failure)
         status = "complete" if trial.done else "pruned" if paused else None
+    label = "refit" if fold == REFIT else f"fold {fold + 1}"
     record = Record(
-        name=run_name(about, number, "refit" if fold == REFIT else f"fold {fold + 1}"),
+        name=run_name(about, number, label),
+        name_in_0_2=f"#{number} {label}",
         state=status or candidate.failure or ("running" if alive else "unfinished"),
         seconds=trial.seconds,
         params=candidate_params(about, candidate.params),
@@ -138,7 +142,8 @@ def candidate_record(
     if candidate.reason:
         tags["sweep.reason"] = candidate.reason[:1000]
     name, params = run_name(about, number, label), candidate_params(about, candidate.params)
-    return Record(name, status, candidate.seconds, params, metrics, tags)
+    old_name = f"#{number} {params_text(candidate.params)}"[:200].strip()
+    return Record(name, status, candidate.seconds, params, metrics, tags, name_in_0_2=old_name)
 
 
 def winner_metrics(summary: Summary) -> dict[str, float]:

@@ -5,7 +5,6 @@ People edit runs in the UI, so a name or a note that someone has typed is never 
 
 import json
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,7 +20,6 @@ DESCRIPTION = "mlflow.note.content"
 WRITTEN_DESCRIPTION = "sweep.description"  # its paragraphs that are ours, as JSON
 _NAME = "mlflow.runName"
 _WRITTEN_NAME = "sweep.run_name"
-_NAME_BY_0_2 = re.compile(r"#\d+( refit| fold \d+|( \S+=.*)?)")
 _LAST_OF_EPOCH = f"{CURVE}seconds"  # sent last, so its step says how much of a curve has arrived
 
 
@@ -90,7 +88,7 @@ class SweepRuns:
 
     def write(self, run: StoredRun, record: Record, now_ms: int, epoch_ms: Sequence[int]) -> None:
         """`epoch_ms` says when each epoch of the record's curve ended."""
-        tags = record.tags | {store.STATE: record.state} | self._renaming(run, record.name)
+        tags = record.tags | {store.STATE: record.state} | self._renaming(run, record)
         tags = {key: value for key, value in tags.items() if run.tags.get(key) != value}
         params = {key: value for key, value in record.params.items() if key not in run.params}
         metrics = [*_new_points(run, record, epoch_ms), *_changed_metrics(run, record, now_ms)]
@@ -125,15 +123,11 @@ class SweepRuns:
         run.tags = dict(self.client.get_run(run.id).data.tags)
         return run.tags
 
-    def _renaming(self, run: StoredRun, name: str) -> dict[str, str]:
-        if run.tags.get(_WRITTEN_NAME) == name:
+    def _renaming(self, run: StoredRun, record: Record) -> dict[str, str]:
+        if run.tags.get(_WRITTEN_NAME) == (name := record.name):
             return {}
         tags = self.refresh_tags(run)
-        current = tags.get(_NAME, "")
-        if _WRITTEN_NAME in tags:
-            ours = current == tags[_WRITTEN_NAME]
-        else:
-            ours = bool(_NAME_BY_0_2.fullmatch(current))
+        ours = tags.get(_NAME) == tags.get(_WRITTEN_NAME, record.name_in_0_2)
         return {_WRITTEN_NAME: name, _NAME: name} if ours else {_WRITTEN_NAME: name}
 
 

@@ -8,12 +8,16 @@ from typing import Any
 
 from orchestrator.state.summary import About
 from orchestrator.tracking import records, store
+from orchestrator.wording import metric_name
 
-SWEEPS = "sweeps"
 _TAG = "mlflow.sharedViewState."
 _MOST_CHARTS = 12
 _NAME_COLUMN, _NAME_PIXELS = "attributes.`Run Name`", 260
 _LETTER_PIXELS, _MARGIN_PIXELS, _NARROWEST_PIXELS = 7, 40, 80  # of a column and its heading
+
+
+def sweeps_key(about: About) -> str:
+    return f"sweeps-{about.metric}"
 
 
 def candidates_key(about: About) -> str:
@@ -30,7 +34,7 @@ def tags_of_sweep(sweep_id: str, tags: dict[str, str]) -> list[str]:
 
 def view_tags(about: About, created_ms: int) -> dict[str, str]:
     views = {
-        SWEEPS: ("Sweeps", _sweeps(about)),
+        sweeps_key(about): (f"Sweeps by {metric_name(about.metric)}", _sweeps(about)),
         candidates_key(about): (f"{about.name}: candidates", _candidates(about)),
         folds_key(about): (f"{about.name}: folds", _folds(about)),
     }

@@ -19,16 +19,17 @@ def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
     dataset, model = learner.dataset, learner.classifier()
     calibration = calibrate(job.validation_logits, dataset.labels[job.validation_rows])
 
-    def predict(rows: np.ndarray) -> np.ndarray:
+    def predict(rows: np.ndarray, error: type[Exception]) -> np.ndarray:
         logits = learner.logits(rows) if len(rows) else np.empty((0, len(dataset.classes)))
         if not np.isfinite(logits).all():
-            raise DivergedError("the final model's outputs are not finite")
+            raise error("the final model's outputs are not finite")
         return calibration(logits).astype(np.float32)
 
     train = np.sort(np.random.default_rng(0).permutation(job.final.train)[:TRAIN_SAMPLE])
-    train_probabilities = predict(train)  # first, so that a broken model never sees the test set
+    # First, so that a model which has diverged gives way before the test set has any say.
+    train_probabilities = predict(train, DivergedError)
     test, rows = Split(job.fold_ids).test, np.arange(len(dataset.ids))
-    test_probabilities = predict(test)
+    test_probabilities = predict(test, ValueError)
     kept = ~_recrops(job, learner, test)
     test = test[kept]
     evidence = Evidence(

@@ -104,12 +104,14 @@ def custom(options: "CustomOptions", shape: "Shape", assets: "Assets") -> "nn.Mo
     network = build(**vars(shape), **options.arguments)
     if not isinstance(network, torch.nn.Module):
         raise TypeError(f"{options.function} gave {type(network).__name__}, not a torch.nn.Module")
-    with torch.no_grad():  # this also gives lazy layers their shapes
-        logits = network.eval()(torch.zeros(2, shape.channels, *shape.size))
-    if (found := getattr(logits, "shape", type(logits).__name__)) != (2, shape.classes):
-        raise ValueError(
-            f"for 2 images the model must give (2, {shape.classes}) logits, not {found}"
-        )
+    # This gives lazy layers their shapes. Only a winner would otherwise meet a batch of one.
+    for count, images in ((2, "2 images"), (1, "1 image")):
+        with torch.no_grad():
+            logits = network.eval()(torch.zeros(count, shape.channels, *shape.size))
+        if (found := getattr(logits, "shape", type(logits).__name__)) != (count, shape.classes):
+            raise ValueError(
+                f"for {images} the model must give ({count}, {shape.classes}) logits, not {found}"
+            )
     try:
         with torch.no_grad():
             check = channels_last(Classifier(copy.deepcopy(network), shape.channels))
