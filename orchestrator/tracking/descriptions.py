@@ -30,7 +30,7 @@ class Pages:
 
 def sweep_description(summary: Summary, pages: Pages) -> list[str]:
     """Its paragraphs. The UI folds all but two lines of a long one away, so links come first."""
-    best, experiment, figure = summary.best, pages.experiment, "search-progress"
+    best, experiment, figure = summary.best, pages.experiment, ""
     headline, details = f"**{summary.state.capitalize()}.**", []
     if summary.state in ("running", "interrupted"):
         headline = _progress(summary)
@@ -46,13 +46,13 @@ def sweep_description(summary: Summary, pages: Pages) -> list[str]:
             details.append(f"Until now: {winner}")
         values = f"Its values: {_text(params_text(best.params))}. " if best.params else ""
         details += [values + _validation_score(summary, best), *_warnings(summary, best)]
-        figure = f"winner-{best.number}-confusion"
+        figure = f"/figures/winner-{best.number}-confusion.png"
     candidates, folds = views.candidates_key(summary), views.folds_key(summary)
     places = {
         "Leaderboard": links.saved_view(experiment, candidates),
         "Score by parameter": links.saved_view(experiment, candidates, charts=True),
         "Curves": links.saved_view(experiment, folds, charts=True),
-        "Figures": links.run_page(experiment, pages.sweep_run, f"artifacts/figures/{figure}.png"),
+        "Figures": links.run_page(experiment, pages.sweep_run, f"artifacts{figure}"),
         "Compare sweeps": links.saved_view(experiment, views.sweeps_key(summary)),
     }
     menu = " · ".join(f"[{name}]({link})" for name, link in places.items())

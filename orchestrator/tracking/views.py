@@ -12,7 +12,6 @@ from orchestrator.wording import metric_name
 
 _TAG = "mlflow.sharedViewState."
 _MOST_CHARTS = 12
-_NAME_COLUMN, _NAME_PIXELS = "attributes.`Run Name`", 260
 _LETTER_PIXELS, _MARGIN_PIXELS, _NARROWEST_PIXELS = 7, 40, 80  # of a column and its heading
 
 
@@ -94,8 +93,7 @@ def _table(
         "orderByAsc": ascending,
         "selectedColumns": columns,
         "columnOrder": columns,
-        "columnWidths": {_NAME_COLUMN: _NAME_PIXELS}
-        | {
+        "columnWidths": {
             column: max(_LETTER_PIXELS * len(name) + _MARGIN_PIXELS, _NARROWEST_PIXELS)
             for column, name in zip(columns, [*metrics, *params], strict=True)
         },
