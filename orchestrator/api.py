@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.platforms import refuse_windows
 from orchestrator.scores.recommendation import recommend
 from orchestrator.state.summary import Summary
 from orchestrator.state.workspace import Workspace
@@ -206,6 +207,7 @@ def _winner(name: str) -> "StoredSweep":
 
 
 def _command(studies: Sequence[Any], observer: "Observer | None", options: Any) -> "RunCommand":
+    refuse_windows()
     from orchestrator.run.command import RunCommand
     from orchestrator.run.observer import Observer
 
