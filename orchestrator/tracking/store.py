@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -75,7 +76,8 @@ def check_usable(location: Location) -> None:
     try:
         with explained(location):
             _knock(location.uri)
-            connect(location).search_experiments(max_results=1)
+            name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "Default"
+            connect(location).get_experiment_by_name(name)
         return
     except ImportError as error:
         problem = f"MLflow at {location} needs a database driver: {error}"
