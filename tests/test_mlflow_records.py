@@ -259,7 +259,9 @@ def test_a_users_images_reach_a_remote_server_only_if_the_study_says_so(
     assert ("mistakes.png" in sent) == ("pictures.npz" in sent) == shared
 
 
-@pytest.mark.parametrize("uri", ["./mlruns", "file:///mlruns", "ftp://host", "mysql://host/db"])
+@pytest.mark.parametrize(
+    "uri", ["./mlruns", "file:///mlruns", "ftp://host", "http://", "mysql://host/db"]
+)
 def test_a_store_that_can_never_work_is_an_error(workspace, monkeypatch, uri):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     with pytest.raises(InputError, match="Set MLFLOW_TRACKING_URI"):

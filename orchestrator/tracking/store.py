@@ -44,7 +44,7 @@ _OUTAGE = re.compile(
 )
 _REFUSAL = re.compile(
     "CERTIFICATE_VERIFY_FAILED|WRONG_VERSION_NUMBER|authentication failed|Access denied"
-    "|No host supplied|does not exist|unable to open database|readonly database"
+    "|does not exist|unable to open database|readonly database"
 )
 _Item = TypeVar("_Item")
 
@@ -92,8 +92,10 @@ def check_usable(location: Location) -> None:
 
 
 def _knock(uri: str) -> None:
-    """MLflow would go on trying a database for 100 seconds."""
+    """MLflow would go on trying a database for 100 seconds, and take a bad URL for an outage."""
     kind = urlsplit(uri).scheme.partition("+")[0]
+    if kind in ("http", "https") and not urlsplit(uri).hostname:
+        raise OSError("the address names no host")
     if kind == "sqlite":
         Path(make_url(uri).database or "").parent.mkdir(parents=True, exist_ok=True)
     if kind in ("sqlite", "postgresql", "mysql", "mssql"):
