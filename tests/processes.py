@@ -13,6 +13,25 @@ import psutil
 
 SWEEP = [sys.executable, "-P", "-m", "orchestrator.cli.main"]
 PATIENCE = 300  # seconds; generous, since no test is about speed
+# For a `sitecustomize`. It stops, and notes in `attempts`, any attempt to reach another machine.
+GUARD = """
+import os, sys
+
+def guard(event, arguments):
+    if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = arguments[0]
+    else:
+        return
+    if host not in (None, "", "127.0.0.1", "::1", "localhost"):
+        with open(os.path.join(os.path.dirname(__file__), "attempts"), "a") as file:
+            print(event, host, sys.argv[:1], file=file)
+        raise OSError("no network in this test")
+
+sys.addaudithook(guard)
+open(os.path.join(os.path.dirname(__file__), f"watched-{os.getpid()}"), "w").close()
+"""
 
 
 def wait_for(condition):

@@ -12,31 +12,11 @@ import psutil
 import pytest
 
 from orchestrator import api
-from tests.processes import events, wait_for
+from tests.processes import GUARD, events, wait_for
 from tests.records import check_records
 from tests.studies import invent_weights, write_photos
 
 ROOT = Path(__file__).parent.parent
-
-# Runs in every Python process. It stops, and notes, any attempt to reach another machine.
-GUARD = """
-import os, sys
-
-def guard(event, arguments):
-    if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
-        host = arguments[1][0]
-    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
-        host = arguments[0]
-    else:
-        return
-    if host not in (None, "", "127.0.0.1", "::1", "localhost"):
-        with open(os.path.join(os.path.dirname(__file__), "attempts"), "a") as file:
-            print(event, host, sys.argv[:1], file=file)
-        raise OSError("no network in this test")
-
-sys.addaudithook(guard)
-open(os.path.join(os.path.dirname(__file__), f"watched-{os.getpid()}"), "w").close()
-"""
 
 
 def shown(page, heading):

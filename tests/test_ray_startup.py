@@ -16,7 +16,7 @@ from orchestrator.cli.main import main
 from orchestrator.execution import startup
 from orchestrator.execution.authentication import token_environment
 from tests.cluster.hosts import require
-from tests.processes import PATIENCE, wait_for
+from tests.processes import GUARD, PATIENCE, wait_for
 from tests.studies import write_study
 from trainables.errors import InputError, SweepError
 
@@ -30,29 +30,16 @@ with open_cluster(Resources(slots=1, gpus=0), 1, print):
     assert len(ray.get(ray.remote(lambda: bytes(2**28)).remote())) == 2**28
     print(int(ray.cluster_resources()["object_store_memory"]))
 """
-# Runs in every Python process. It notes and stops any attempt to reach another machine, before a
-# byte is sent. Ray's agents and workers wait in it for as long as the file `hold` exists.
-SITE = """
-import os, sys, time
+# Runs in every Python process. Ray's agents and workers wait in it while the file `hold` exists.
+SITE = f"""{GUARD}
+import time
 
 def here(name):
     return os.path.join(os.path.dirname(__file__), name)
 
-def guard(event, arguments):
-    if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
-        host = arguments[1][0]
-    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
-        host = arguments[0]
-    else:
-        return
-    if host not in (None, "", "127.0.0.1", "::1", "localhost"):
-        open(here(f"attempt-{host}"), "w").close()
-        raise OSError("no network in this test")
-
-sys.addaudithook(guard)
 for word in sys.orig_argv[1:3]:
     if word.endswith(".py"):
-        open(here(f"started-{os.path.basename(word)}"), "w").close()
+        open(here("started-" + os.path.basename(word)), "w").close()
         while os.path.exists(here("hold")):
             time.sleep(0.1)
 """
@@ -153,7 +140,7 @@ def test_slow_agents_and_long_folders_work_and_no_cloud_is_asked(site, tmp_path,
     finally:
         program.kill()
     assert not (site / "started-dashboard.py").exists()
-    assert not list(site.glob("attempt-*"))
+    assert not (site / "attempts").exists()
 
 
 @pytest.mark.slow

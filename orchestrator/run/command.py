@@ -53,8 +53,8 @@ class RunCommand:
 
     def _with_a_parent(self, sweeps: list[Sweep], ran: list[str]) -> list[Sweep]:
         """Those whose parent has just failed would otherwise train on its defaults."""
-        summaries = (self.workspace.folder(name).state().summary(False) for name in ran)
-        failed = {each.name for each in summaries if each.state != "finished"}
+        parents = map(self.workspace.folder, set(ran) & {each.study.parent for each in sweeps})
+        failed = {p.name for p in parents if p.state().sweep_status(alive=False) != "finished"}
         while orphans := [each for each in sweeps if each.study.parent in failed]:
             for each in orphans:
                 self.unavailable[each.name] = f"it waits for '{each.study.parent}' to finish"

@@ -10,31 +10,12 @@ from orchestrator.report.formats import csv
 from orchestrator.report.results import ReportedSweep, Winner
 from orchestrator.report.sections import classes, pictures, search, training
 from orchestrator.state.summary import Summary
-from orchestrator.tracking.stored import StoredSweep
-
-
-class _WinnerFiles(StoredSweep):
-    """Read in place, from the workspace."""
-
-    def __init__(self, summary: Summary, folder: Path) -> None:
-        self._summary, self.folder = summary, folder
-
-    @property
-    def summary(self) -> Summary:
-        return self._summary
-
-    @property
-    def model_folder(self) -> Path:
-        return self.folder / "model"
-
-    @property
-    def evidence_folder(self) -> Path:
-        return self.folder / "evidence"
+from orchestrator.tracking.stored import SweepFiles
 
 
 def search_files(summary: Summary) -> dict[str, bytes]:
     """By their paths among the run's artifacts."""
-    sweep = ReportedSweep(summary.name, _WinnerFiles(summary, Path()))
+    sweep = ReportedSweep(summary.name, SweepFiles(summary, Path()))
     files = {}
     if summary.candidates:
         files["leaderboard.csv"] = csv.table(search.candidates_table(sweep)).encode()
@@ -50,7 +31,7 @@ def search_files(summary: Summary) -> dict[str, bytes]:
 def winner_files(summary: Summary, folder: Path, with_images: bool) -> dict[str, bytes]:
     """Only `with_images` does a figure show any of the user's images."""
     assert summary.best is not None
-    source = _WinnerFiles(summary, folder)
+    source = SweepFiles(summary, folder)
     # Numbered, because a former winner's figures cannot be removed.
     winner = Winner(f"winner-{summary.best.number}", source, summary.best)
     blocks = [*classes.confusion(winner), *training.curves_figure(winner)]

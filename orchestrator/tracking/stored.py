@@ -58,14 +58,11 @@ class StoredSweep(ABC):
         return SweepError(f"the sweep '{self.name}' has no winner yet: it is {self.summary.state}")
 
 
-class LocalSweep(StoredSweep):
-    """Read from its folder in the workspace, without MLflow."""
+class SweepFiles(StoredSweep):
+    """A summary, and the folder that holds its winner's model/ and evidence/."""
 
-    def __init__(self, location: Location, folder: SweepFolder) -> None:
-        self.location, self.folder = location, folder
-        self._summary = summary_of(location.workspace, folder)
-        self.id, self.name, self.owner = self._summary.id, folder.name, self._summary.owner
-        self._files = self._copy_winner()
+    def __init__(self, summary: Summary, files: Path) -> None:
+        self._summary, self._files = summary, files
 
     @property
     def summary(self) -> Summary:
@@ -78,6 +75,16 @@ class LocalSweep(StoredSweep):
     @property
     def evidence_folder(self) -> Path:
         return self._files / "evidence"
+
+
+class LocalSweep(SweepFiles):
+    """Read from its folder in the workspace, without MLflow."""
+
+    def __init__(self, location: Location, folder: SweepFolder) -> None:
+        self.location, self.folder = location, folder
+        self._summary = summary_of(location.workspace, folder)
+        self.id, self.name, self.owner = self._summary.id, folder.name, self._summary.owner
+        self._files = self._copy_winner()
 
     def _copy_winner(self) -> Path:
         """A running extension deletes the files of a winner that it replaces, even meanwhile."""
