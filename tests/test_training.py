@@ -186,6 +186,18 @@ def test_muon_evens_out_the_singular_values():
     assert 0.6 < values.min() <= values.max() < 1.25
 
 
+@pytest.mark.parametrize(("precision", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
+def test_muon_gives_wide_matrices_the_same_update_through_the_gram_matrix(
+    precision, error, monkeypatch
+):
+    matrices = torch.randn(2, 128, 576, generator=torch.manual_seed(0))
+    matrices = torch.linalg.qr(torch.randn(128, 128)).Q / torch.arange(1, 129) @ matrices
+    short_cut = orthogonalise(matrices, precision)
+    monkeypatch.setattr("trainables.training.muon._LEAST_GRAM_ROWS", 129)
+    direct = orthogonalise(matrices, torch.float32)
+    assert 0 < (short_cut - direct).norm() < error * direct.norm()
+
+
 def test_muon_gives_a_padded_stack_the_updates_of_each_weight_alone():
     shapes = [(8, 4, 3, 3), (16, 8, 3, 3), (16, 4, 1, 1), (4, 16, 1, 1)]
     stacked = [torch.randn(shape).to(memory_format=torch.channels_last) for shape in shapes]

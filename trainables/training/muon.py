@@ -4,6 +4,7 @@ torch's takes only matrices, and both it and timm's orthogonalise in bf16, which
 bf16 hardware emulates slowly.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,7 @@ _QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan's coefficients, steepest at zero
 # On a GPU, this many wasted multiplications cost about as much as launching one more matrix
 # product, so that much padding is free. On a CPU, padding never pays.
 _FREE_PADDING = 2**28
+_LEAST_GRAM_ROWS = 128  # below this, iterating on the Gram matrix saves no time
 
 
 class Muon(torch.optim.Optimizer):
@@ -111,11 +113,30 @@ def _cost(weights: list[Tensor]) -> int:
 
 def orthogonalise(matrices: Tensor, precision: torch.dtype) -> Tensor:
     """Push the singular values of (N, rows, columns) towards 1 by Newton-Schulz iteration."""
-    a, b, c = _QUINTIC
     norms = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
     matrices = torch.div(matrices, norms + 1e-7, out=torch.empty_like(matrices, dtype=precision))
+    _, rows, columns = matrices.shape
+    if matrices.is_cpu and rows >= _LEAST_GRAM_ROWS and columns >= 4 * rows:
+        return torch.stack([_iterate_on_gram(matrix) for matrix in matrices])
+    a, b, c = _QUINTIC
     for _ in range(_ITERATIONS):
         gram = matrices @ matrices.mT
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         matrices = torch.baddbmm(matrices, polynomial, matrices, beta=a)
     return matrices
+
+
+def _iterate_on_gram(matrix: Tensor) -> Tensor:
+    """The same iteration with two products of the wide matrix, and the rest on small square ones.
+
+    Rounding errors grow faster this way, so it suits only a few iterations.
+    """
+    a, b, c = _QUINTIC
+    gram = matrix @ matrix.T
+    factors: list[Tensor] = []
+    for _ in range(_ITERATIONS):
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1]
+        factors.append(torch.addmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal().add_(a)
+    return functools.reduce(torch.mm, reversed(factors)) @ matrix
