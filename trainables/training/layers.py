@@ -19,6 +19,14 @@ def head_parameters(network: nn.Module) -> set[nn.Parameter]:
     return set((dense or _layers(network))[-1].parameters(False))
 
 
+def is_plain_3x3(layer: nn.Module) -> bool:
+    """Whether this is a dense 3×3 convolution that keeps a map's size by padding it with zeros."""
+    if type(layer) is not nn.Conv2d:
+        return False
+    shape = (layer.kernel_size, layer.stride, layer.dilation, layer.groups, layer.padding_mode)
+    return shape == ((3, 3), (1, 1), (1, 1), 1, "zeros") and layer.padding in ((1, 1), "same")
+
+
 def freeze(network: nn.Module, share: float) -> list[nn.Module]:
     """Freeze the first `share` of the layers before the head. Returns the frozen batch norms."""
     head = head_parameters(network)
@@ -58,7 +66,7 @@ def skip_redundant_kernels(network: nn.Module) -> Iterator[None]:
     with ExitStack() as undo:
         for module in network.modules():
             if _is_training_batch_norm(module):
-                undo.enter_context(_without(module, "num_batches_tracked"))
+                undo.enter_context(replaced(module, "num_batches_tracked", None))
             for first, second in pairwise(module) if type(module) is nn.Sequential else ():
                 if (
                     isinstance(first, nn.Conv2d)
@@ -68,7 +76,7 @@ def skip_redundant_kernels(network: nn.Module) -> Iterator[None]:
                     bias, mean = first.bias.detach(), second.get_buffer("running_mean")
                     mean.sub_(bias)
                     undo.callback(mean.add_, bias)
-                    undo.enter_context(_without(first, "bias"))
+                    undo.enter_context(replaced(first, "bias", None))
         yield
 
 
@@ -80,10 +88,10 @@ def _is_training_batch_norm(layer: nn.Module) -> bool:
 
 
 @contextmanager
-def _without(layer: nn.Module, name: str) -> Iterator[None]:
-    value = getattr(layer, name)
-    setattr(layer, name, None)
+def replaced(layer: nn.Module, name: str, value: object) -> Iterator[None]:
+    before = getattr(layer, name)
+    setattr(layer, name, value)
     try:
         yield
     finally:
-        setattr(layer, name, value)
+        setattr(layer, name, before)

@@ -4,7 +4,7 @@ import io
 import math
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass
 from itertools import chain, repeat
 from typing import Any
@@ -29,6 +29,7 @@ from trainables.training.layers import freeze, raise_batch_norm_momentum, skip_r
 from trainables.training.objective import Objective
 from trainables.training.optimizers import Optimizers
 from trainables.training.schedule import rate_factors
+from trainables.training.stand_ins import stand_ins
 from trainables.training.step import Step
 from trainables.training.winograd import use_winograd
 
@@ -203,7 +204,10 @@ class NetworkLearner(Learner):
             layer.eval()
         self.step.totals.zero_()
         pixels = self.batches(train[order].ravel(), self.batch_size)
-        with skip_redundant_kernels(self.model) if self.job.model.built_in else nullcontext():
+        with ExitStack() as shortcuts:
+            if self.job.model.built_in:
+                shortcuts.enter_context(skip_redundant_kernels(self.model))
+                shortcuts.enter_context(stand_ins(self.model, self.device))
             for number, inputs in enumerate(zip(pixels, *tensors, strict=True), 1):
                 self.run_step(*inputs)
                 yield number / steps

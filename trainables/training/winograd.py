@@ -11,6 +11,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from trainables.training.layers import is_plain_3x3
+
 _TILE, _PATCH = 4, 6  # the side of an output tile, and of the input that it sees
 _INPUT = (
     (4, 0, -5, 0, 1, 0),
@@ -47,14 +49,12 @@ class WinogradConv2d(nn.Conv2d):
 
 def use_winograd(network: nn.Module) -> None:
     for layer in network.modules():
-        if type(layer) is nn.Conv2d and _suits(layer):
+        if isinstance(layer, nn.Conv2d) and _suits(layer):
             layer.__class__ = WinogradConv2d
 
 
 def _suits(layer: nn.Conv2d) -> bool:
-    shape = (layer.kernel_size, layer.stride, layer.dilation, layer.groups, layer.padding_mode)
-    plain = shape == ((3, 3), (1, 1), (1, 1), 1, "zeros") and layer.padding in ((1, 1), "same")
-    return plain and min(layer.in_channels, layer.out_channels) >= _LEAST_CHANNELS
+    return is_plain_3x3(layer) and min(layer.in_channels, layer.out_channels) >= _LEAST_CHANNELS
 
 
 def convolve(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
