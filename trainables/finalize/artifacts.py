@@ -3,10 +3,9 @@
 import tempfile
 from pathlib import Path
 
-import torch
-
 from trainables.finalize.pictures import gather_pictures
-from trainables.inference.predictor import Card, Predictor, latency_ms
+from trainables.inference.latency import model_latency_ms
+from trainables.inference.predictor import Card, Predictor
 from trainables.jobs import ArtifactsJob, ArtifactsResult
 from trainables.learner import Learner
 
@@ -27,7 +26,5 @@ def make_artifacts(job: ArtifactsJob, learner: Learner) -> ArtifactsResult:
             for file in Path(scratch).rglob("*")
             if file.is_file()
         }
-    image = torch.tensor(dataset.images[job.evidence.train_rows[:1]], device=model.mean.device)
-    with torch.no_grad():
-        latency = latency_ms(lambda: model(image).cpu())
+    latency = model_latency_ms(model, dataset.images[job.evidence.train_rows[:1]])
     return ArtifactsResult(files, latency, learner.device.name)

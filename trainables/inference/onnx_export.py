@@ -15,7 +15,8 @@ import torch
 from onnxruntime import quantization
 
 from trainables.errors import SweepError
-from trainables.inference.predictor import Predictor, in_batches, latency_ms
+from trainables.inference.latency import latency_ms
+from trainables.inference.predictor import Predictor, in_batches
 
 _INPUT = "images"
 _CALIBRATION_BATCH = 8

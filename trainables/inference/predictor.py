@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import statistics
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,7 +52,6 @@ class Prediction:
 
 _CARD = TypeAdapter(Card)
 _BATCH = 64
-_LATENCY_SECONDS, _LATENCY_CALLS = 0.3, 30
 
 
 class Predictor:
@@ -114,14 +111,3 @@ def in_batches(
     rows = np.arange(len(images)) if rows is None else rows
     parts = (images[rows[start : start + _BATCH]] for start in range(0, len(rows), _BATCH))
     return stacked(len(rows), ([torch.from_numpy(work(part))] for part in parts))[0]
-
-
-def latency_ms(call: Callable[[], object]) -> float:
-    """The median of a few calls, after one to warm up."""
-    call()
-    times: list[float] = []
-    while len(times) < _LATENCY_CALLS and sum(times) < _LATENCY_SECONDS:
-        started = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times)
