@@ -9,10 +9,18 @@ from trainables.data.dataset import open_dataset
 from trainables.jobs import Link, ProbeResult, TrainJob, TrainResult
 from trainables.models.classifier import Classifier, Views
 from trainables.training.device import pick_device
+from trainables.training.recipe import Recipe
 
 
 class DivergedError(Exception):
     pass
+
+
+def views_of(recipe: Recipe) -> Views:
+    """The test-time augmentation that the recipe asks for."""
+    if not recipe.tta:
+        return "plain"
+    return "mirrored" if recipe.flip else "shifted"
 
 
 class Learner(ABC):
@@ -49,10 +57,7 @@ class Learner(ABC):
 
     @property
     def views(self) -> Views:
-        """The test-time augmentation that the recipe asks for."""
-        if not self.job.recipe.tta:
-            return "plain"
-        return "mirrored" if self.job.recipe.flip else "shifted"
+        return views_of(self.job.recipe)
 
     def validate(self, logits: np.ndarray) -> dict[str, float]:
         """Loss, accuracy and the search's metric, from the validation images' logits."""

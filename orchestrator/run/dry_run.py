@@ -68,7 +68,11 @@ def dry_run(command: RunCommand) -> DryRun:
     notices: dict[str, None] = {}
     for each in prepared:
         candidates = candidate_budget(each, request.seconds)
-        timing, new_notices = _time(make_probe(each, size_filter(each), candidates), machine)
+        accepts = size_filter(each, note=command.observer.note)
+        probe = make_probe(each, accepts, candidates)
+        if not accepts.accepted_any and not (each.stored and each.stored.candidates):
+            raise InputError(f"{each.sweep.name}: {accepts.refusal()}")
+        timing, new_notices = _time(probe, machine)
         notices |= dict.fromkeys(new_notices)
         if isinstance(timing, Failure):
             raise InputError(

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from orchestrator.study.milliseconds import Milliseconds
 from orchestrator.study.space import Params, Space, dimension_of
 from trainables.data.spec import DataSpec
 from trainables.metrics import Metric
@@ -31,6 +32,10 @@ class Search(Settings):
     """The first rung. Default: a ninth of `train.epochs`. Raise it for slow starters."""
     max_parameters: int | None = Field(None, ge=1)
     """Larger models are ruled out before they train, and do not count as candidates."""
+    max_latency: Milliseconds | None = None
+    """Slower models are ruled out in the same way. In milliseconds, or as `5ms` or `0.2s`: the time
+    for one image, with preprocessing and `train.tta`, on one CPU thread of the machine that runs
+    the command."""
     checkpoint_gb: float = Field(4, ge=0)
     """Disk for the sweep's checkpoints. Past it the weakest go, and retrain if promoted."""
 

@@ -102,5 +102,18 @@ def unfitted_head(options: FeatureOptions) -> FittedHead:
     return LinearSvm() if options.classifier == "svm" else NearestNeighbours(options.k)
 
 
+def random_head(
+    options: FeatureOptions, images: int, width: int, classes: int, multilabel: bool
+) -> FittedHead:
+    """As large and as slow as a head that is fitted to this many images of `width` features."""
+    if options.classifier == "svm":
+        weights = torch.rand(width, classes)
+        return LinearSvm(mean=torch.rand(width), weights=weights, offsets=torch.rand(classes))
+    buffers = {"known": torch.rand(images, width), "present": torch.zeros(images, classes)}
+    if multilabel:
+        buffers["hidden"] = torch.zeros(classes, images)
+    return NearestNeighbours(options.k, **buffers)
+
+
 def frozen(options: FeatureOptions, shape: Shape, assets: Assets) -> nn.Module:
     return Frozen(Backbone(options, shape, assets), options.layer, unfitted_head(options))
