@@ -119,6 +119,11 @@ def test_latency_ignores_warming_up_disturbances_and_busy_cores(monkeypatch):
     assert latency.latency_ms(machine.call, machine.clock) == pytest.approx(2)
 
 
+def test_latency_outlasts_a_burst_of_slow_calls(monkeypatch):
+    machine = Machine(monkeypatch, [1] * 100 + [0.5] * 1000)
+    assert latency.latency_ms(machine.call, machine.clock) == pytest.approx(0.5)
+
+
 def test_latency_counts_a_call_that_mostly_waits(monkeypatch):
     machine = Machine(monkeypatch, [0.1], stretch=200)
     assert latency.latency_ms(machine.call, machine.clock) == pytest.approx(20)

@@ -8,7 +8,10 @@ import torch
 
 from trainables.models.classifier import Classifier
 
-_LEAST_SAMPLES, _MOST_SAMPLES, _SECONDS = 3, 50, 0.3
+_Sample = tuple[float, float]  # a call's milliseconds by the chosen clock, and by the wall clock
+
+_SECONDS = 0.3  # long enough to outlast a burst of work on a core that shares this one's caches
+_LEAST_SAMPLES, _ENOUGH_SAMPLES = 3, 50  # the second is for a verdict close to a limit
 _CLEARLY = 2  # a latency this many times over or under a limit needs no more samples
 _WAITING = 10  # busy cores do not make every call take this many times its CPU time
 
@@ -41,18 +44,23 @@ def latency_ms(
     _sample(call, clock)  # the first call allocates memory and picks kernels
     ends = time.perf_counter() + _SECONDS
     samples = [_sample(call, clock) for _ in range(_LEAST_SAMPLES)]
-    while True:
-        counted, elapsed = np.quantile(samples, 0.25, axis=0, method="lower")
-        # A CPU clock misses a call that mostly waits, such as for threads of its own.
-        latency = float(elapsed if elapsed > _WAITING * counted else counted)
-        clear = limit is not None and not limit / _CLEARLY < latency < limit * _CLEARLY
-        if clear or len(samples) >= _MOST_SAMPLES or time.perf_counter() > ends:
-            return latency
+    while time.perf_counter() < ends and not (limit is not None and _settled(samples, limit)):
         samples.append(_sample(call, clock))
+    return _estimate(samples)
 
 
-def _sample(call: Callable[[], object], clock: Callable[[], float]) -> tuple[float, float]:
-    """One call's milliseconds by this clock, and by the wall clock."""
+def _settled(samples: list[_Sample], limit: float) -> bool:
+    close = limit / _CLEARLY < _estimate(samples) < limit * _CLEARLY
+    return not close or len(samples) >= _ENOUGH_SAMPLES
+
+
+def _estimate(samples: list[_Sample]) -> float:
+    counted, elapsed = np.quantile(samples, 0.25, axis=0, method="lower")
+    # A CPU clock misses a call that mostly waits, such as for threads of its own.
+    return float(elapsed if elapsed > _WAITING * counted else counted)
+
+
+def _sample(call: Callable[[], object], clock: Callable[[], float]) -> _Sample:
     wall_started, started = time.perf_counter(), clock()
     calls, counted = 0, 0.0
     while counted <= 0:  # in some containers a CPU clock moves only every 10 ms
