@@ -42,7 +42,7 @@ class SweepRun:
             prepared.create()
         self.ledger = prepared.folder.ledger()
         self.state = state = prepared.stored or SweepState.read(self.ledger)
-        study, self.accepts = prepared.study, size_filter(prepared)
+        study, self.accepts = prepared.study, size_filter(prepared, deadline, note)
         self.scheduler = Scheduler(Sampler(study.space, study.search, self.accepts))
         self.costs = CostModel(state)
         deadline.sweeps.append(self.costs)
@@ -268,6 +268,6 @@ class SweepRun:
     def _give_up(self, why: str) -> None:
         reasons = [candidate.reason for candidate in self.state.candidates if candidate.reason]
         if not self.state.candidates:
-            why = "search.max_parameters ruled out every candidate"
+            why = self.accepts.refusal()
         trace = self.first_failure.traceback.strip() if self.first_failure else ""
         self.end("failed", "\n".join(filter(None, [": ".join([why, *reasons[:1]]), trace])))
