@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.replay.released import epoch_rungs
 from orchestrator.execution.machine import this_machine
 from orchestrator.execution.slots import Resources, lay_out
-from orchestrator.search.ladder import make_rungs
 from orchestrator.study.loading import Loader
 from orchestrator.study.space import Choices
 from trainables.data.loading import load_dataset
@@ -104,7 +104,7 @@ def search(kind, file, folder):
     if kind == "stock":
         settings = {"search_alg": Repeater(optuna, folds), "num_samples": candidates * folds}
     else:
-        rung = make_rungs(study.epochs, folds)[0].epochs
+        rung = epoch_rungs(study.epochs)[0]
         asha = ASHAScheduler(max_t=study.epochs, grace_period=rung, reduction_factor=3)
         settings = {"search_alg": optuna, "num_samples": candidates, "scheduler": asha}
         settings |= {"reuse_actors": True, "max_concurrent_trials": slots}

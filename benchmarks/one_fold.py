@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.baselines import optuna_search, problem, slot_layout
-from orchestrator.search.ladder import make_rungs
+from benchmarks.replay.released import epoch_rungs
 from trainables import metrics
 from trainables.jobs import REFIT, Epoch, Recorder, TrainJob
 from trainables.training.allocator import ALLOCATOR_ENVIRONMENT
@@ -73,7 +73,7 @@ def search(file, folder):
 
     study = problem(file)[0]
     layout, slots = slot_layout(study)
-    first_rung = make_rungs(study.epochs, 1)[0].epochs
+    first_rung = epoch_rungs(study.epochs)[0]
     ray.init(address="local", include_dashboard=False, log_to_driver=False)
     results = tune.Tuner(
         tune.with_resources(partial(one_fold.trial, file=file), layout.resources),

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 
 from orchestrator.search.sampler import Sampler
+from orchestrator.search.unit_cube import indexed
 from orchestrator.state.search_state import FoldScore, Rung, SearchState
 from orchestrator.study.resolving import resolve
 
@@ -24,12 +26,13 @@ def search(train, score, count, accepts=lambda params: True, **settings):
 RATE = {"lr": {"low": 1e-5, "high": 1e-1, "log": True, "default": 1e-3}}
 
 
+@pytest.mark.parametrize("sampler", ["gp", "tpe"])
 @pytest.mark.parametrize("best", [-4.5, -1.5])
-def test_tpe_follows_the_scores(best):
+def test_a_guided_sampler_follows_the_scores(best, sampler):
     def distance(params):
         return abs(np.log10(params["train.lr"]) - best)
 
-    guided = search(RATE, lambda params: -distance(params), 40)
+    guided = search(RATE, lambda params: -distance(params), 40, sampler=sampler)
     blind = search(RATE, lambda params: -distance(params), 40, sampler="random")
     assert guided[0] == blind[0] == {"train.lr": 1e-3}
     assert np.mean([distance(p) for p in guided[20:]]) < 0.6 * np.mean(list(map(distance, blind)))
@@ -40,14 +43,14 @@ def test_proposals_depend_on_the_seed_alone():
     assert first == again != other
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+@pytest.mark.parametrize("sampler", ["gp", "tpe", "random", "grid"])
 def test_a_small_space_is_used_up_without_repeats(sampler):
     train = {
         "optimizer": {"choices": ["adam", "sgd"]},
         "momentum": {"low": 0.7, "high": 0.9, "step": 0.1},
         "batch_size": {"low": 2, "high": 4},
     }
-    proposed = search(train, lambda params: params["train.batch_size"], 99, sampler=sampler)
+    proposed = search(train, lambda params: params["train.batch_size"] / 4, 99, sampler=sampler)
     assert len({tuple(sorted(params.items())) for params in proposed}) == len(proposed) == 12
     assert all(("train.momentum" in p) == (p["train.optimizer"] == "sgd") for p in proposed)
 
@@ -56,3 +59,37 @@ def test_ruled_out_candidates_do_not_count():
     proposed = search(RATE, lambda params: 0, 10, accepts=lambda params: params["train.lr"] > 5e-3)
     assert len(proposed) == 10
     assert min(params["train.lr"] for params in proposed) > 5e-3
+
+
+def test_the_gaussian_process_handles_every_kind_of_key():
+    train = RATE | {
+        "optimizer": {"choices": ["adam", "sgd", "adamw"]},
+        "momentum": {"low": 0.5, "high": 0.95, "step": 0.1},
+        "batch_size": {"low": 8, "high": 512, "log": True},
+        "weight_decay": {"choices": [None, 0.1]},
+        "cutout": {"choices": [4, 0, 2]},
+        "warmup": {"low": 0.2, "high": 0.2},
+        "flip": {"choices": [False, True]},
+    }
+
+    def score(params):
+        return params.get("train.momentum", 0) / 2 + np.log(params["train.batch_size"]) / 20
+
+    late = search(train, score, 40)[25:]
+    assert np.mean([p["train.optimizer"] == "sgd" for p in late]) > 0.6
+    assert np.median([p["train.batch_size"] for p in late]) > 128
+    assert {p.get("train.momentum") for p in late} <= {None, 0.5, 0.6, 0.7, 0.8, 0.9}
+    assert all(type(p["train.batch_size"]) is int for p in late)
+
+
+def test_proposals_keep_away_from_candidates_that_are_still_running():
+    train = RATE | {"warmup": {"low": 0.0, "high": 0.9}}
+    study = resolve({"data": {"name": "digits"}, "model": {"name": "mlp"}, "train": train})
+    state = SearchState([Rung(1, 1)], 100)
+    sampler = Sampler(study.space, study.search, lambda params: True)
+    for number in range(12):
+        state.add(params := sampler.propose(state))
+        if number < 8:
+            state.record_score(number, 0, FoldScore(1, params["train.warmup"], 1, True))
+    running = [indexed(study.space, each.params) for each in state.candidates[8:]]
+    assert pdist(sampler.cube.points(sampler.cube.columns(running))).min() > 0.05

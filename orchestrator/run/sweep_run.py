@@ -98,8 +98,8 @@ class SweepRun:
             match self.scheduler.decide(self.state, budget):
                 case Propose(params):
                     self.log("proposed", number=len(self.state.candidates), params=params)
-                case Promote(number, rung):
-                    self.log("promoted", number=number, rung=rung)
+                case Promote(number, rung, audit):
+                    self.log("promoted", number=number, rung=rung, audit=audit)
                 case Train() as trial:
                     return self._trial(trial)
                 case Wait():

@@ -3,8 +3,9 @@
 import math
 from dataclasses import astuple, dataclass, replace
 
+from orchestrator.search.audit import AUDIT_SHARE
 from orchestrator.search.ladder import REDUCTION
-from orchestrator.state.search_state import Rung
+from orchestrator.state.search_state import Rung, first_full_rung
 from orchestrator.state.sweep_state import SweepState
 from trainables.jobs import REFIT, ProbeResult, typical_cost
 
@@ -38,10 +39,11 @@ def expected_at(rungs: list[Rung], candidates: int) -> list[float]:
     """How many candidates reach each rung."""
     # At the end a rung's best two go on, and often the defaults. Fewer get more folds.
     finalists = [2.5 if rung.folds == 1 else 1.5 for rung in rungs]
-    return [
-        min(max(candidates / REDUCTION**rung, least), candidates)
-        for rung, least in enumerate(finalists)
-    ]
+    counts = [max(candidates / REDUCTION**at, least) for at, least in enumerate(finalists)]
+    full = first_full_rung(rungs)
+    epochs = sum(counts[at] * rungs[at].epochs for at in range(full + 1))
+    audits = AUDIT_SHARE * epochs // rungs[-1].epochs if full else 0
+    return [min(count + audits * (at <= full), candidates) for at, count in enumerate(counts)]
 
 
 class CostModel:

@@ -3,18 +3,23 @@
 A candidate climbs rungs: more epochs on fold 0, and then more folds at full length.
 """
 
-import bisect
-import math
 from collections.abc import Iterator
 from itertools import islice
+from statistics import median
 from typing import NamedTuple
 
-from orchestrator.state.search_state import Rung, SearchState
+from orchestrator.search.standings import Standings
+from orchestrator.state.search_state import Rung
 
 REDUCTION = 3  # one in this many is promoted, and each epoch rung is this much longer
 # A candidate is clearly behind when it trails the leader by this many standard errors.
 BEHIND = 0.75
 _FINALISTS = 2  # of each rung, once all candidates are proposed
+_JUDGES = 3  # a rung is judged by the places that it gave to so many of the best candidates
+_LEAST_SCORED, _LEAST_CONTINUED = 9, 6  # before a rung can be judged
+_MOST_PROMOTED = 2 / 3  # on that judgement, which is noisy
+_VERY_SHORT = 1 / 14  # of the epochs: between a 27th and a ninth, however those are rounded
+_PATIENCE = 20  # a search has stalled once its leader has led for half of it, and this many more
 
 
 class Train(NamedTuple):
@@ -28,28 +33,30 @@ class Train(NamedTuple):
 class Promote(NamedTuple):
     number: int
     rung: int
+    audit: bool = False  # it was pruned, and goes on only as a check
 
 
 def make_rungs(epochs: int, folds: int, min_epochs: int | None = None) -> list[Rung]:
-    """27 epochs and 5 folds give 3, 9 and 27 epochs on one fold, then 2 folds, then all 5."""
+    """27 epochs and 5 folds give 1, 3, 9 and 27 epochs on one fold, then 2 folds, then all 5."""
     first = min(min_epochs or max(round(epochs / REDUCTION**2), 1), epochs)
     lengths = [epochs]
     while (shorter := round(lengths[-1] / REDUCTION)) >= 1.5 * first:
         lengths.append(shorter)
+    lengths.append(first)
+    if min_epochs is None and first >= REDUCTION:
+        lengths.append(round(first / REDUCTION))
     counts = [2] if folds > 2 else []
     while counts and counts[-1] * REDUCTION < folds:
         counts.append(counts[-1] * REDUCTION)
-    rungs = [Rung(length, 1) for length in (first, *reversed(lengths))]
+    rungs = [Rung(length, 1) for length in reversed(lengths)]
     return list(dict.fromkeys(rungs + [Rung(epochs, count) for count in (*counts, folds)]))
 
 
 class Ladder:
     """Answers questions about a state, and never changes it."""
 
-    def __init__(self, state: SearchState) -> None:
-        self.state = state
-        lengths = [rung.epochs for rung in state.rungs]
-        self.first_full = lengths.index(lengths[-1])  # the lowest rung with all the epochs
+    def __init__(self, standings: Standings) -> None:
+        self.standings, self.state = standings, standings.state
 
     def due_trial(self, numbers: set[int]) -> Train | None:
         """One that these candidates need to complete their rungs, highest rung first."""
@@ -77,22 +84,40 @@ class Ladder:
     def prospects(self) -> list[int]:
         """The candidates that may yet need more folds, best first."""
         state = self.state
-        numbers = [n for n in state.unfinished if state.candidates[n].rung >= self.first_full]
-        for rung in range(self.first_full, state.top):
+        numbers = [n for n in state.unfinished if state.candidates[n].rung >= state.first_full]
+        for rung in range(state.first_full, state.top):
             in_reach = max(len(state.ranked[rung]) // REDUCTION + 1, _FINALISTS)
             numbers += islice(self._contenders(rung, in_reach), _FINALISTS)
         return sorted(numbers, key=lambda number: state.candidates[number].rank)
 
     def earned_promotions(self) -> Iterator[Promote]:
-        """ASHA's rule: those that wait in the best third of their rung, highest rung first.
+        """ASHA's rule: those that wait in the best share of their rung, highest rung first.
 
-        A rung promotes no more than a third in all. Otherwise candidates that were in the best
-        third only because they came early would add to the number.
+        A rung promotes no more than that share in all. Otherwise candidates that were among the
+        best only because they came early would add to the number.
         """
         for rung in reversed(range(self.state.top)):
-            third = len(self.state.ranked[rung]) // REDUCTION
-            if self._promoted_from(rung) < third:
-                yield from (Promote(number, rung + 1) for number in self._contenders(rung, third))
+            best = int(len(self.state.ranked[rung]) * self.promoted_share(rung) + 1e-9)
+            if self._promoted_from(rung) < best:
+                yield from (Promote(number, rung + 1) for number in self._contenders(rung, best))
+
+    def promoted_share(self, rung: int) -> float:
+        """A third, or more if the rung seems to mislead.
+
+        At 1 the rung stops nobody, so in effect it is as long as the next one.
+        """
+        state, order = self.state, list(self.standings.at(rung))
+        if rung >= state.first_full or len(order) < _LEAST_SCORED:
+            return 1 / REDUCTION
+        # A very short rung can hide a whole region of slow starters, and then nothing improves.
+        very_short = state.rungs[rung].epochs < _VERY_SHORT * state.rungs[-1].epochs
+        if very_short and len(order) > 2 * (state.leader or 0) + _PATIENCE:
+            return 1
+        if len(continued := self.standings.at(rung + 1)) < _LEAST_CONTINUED:
+            return 1 / REDUCTION
+        best = sorted(continued, key=lambda number: -self.standings.merits[number])[:_JUDGES]
+        place = median((order.index(number) + 0.5) / len(order) for number in best)
+        return min(max(2 * place, 1 / REDUCTION), _MOST_PROMOTED)
 
     def final_promotions(self) -> Iterator[Promote]:
         """Once all candidates are proposed: each rung's best two, unless they are clearly behind.
@@ -105,19 +130,19 @@ class Ladder:
         for rung, ranked in enumerate(state.ranked[: state.top]):
             more_to_come = lowest <= rung
             if not ranked or (
-                more_to_come and (len(ranked) < REDUCTION or rung >= self.first_full)
+                more_to_come and (len(ranked) < REDUCTION or rung >= state.first_full)
             ):
                 continue
             yield from (Promote(number, rung + 1) for number in self._contenders(rung, _FINALISTS))
             # Candidate 0 has the study's defaults. It may start slowly, so it gets all its epochs.
-            if state.status(0) == "pruned" and state.candidates[0].rung == rung < self.first_full:
-                yield Promote(0, rung + 1)
+            if state.status(0) == "pruned" and state.candidates[0].rung == rung < state.first_full:
+                yield Promote(0, state.first_full, audit=True)
 
     def free_promotion(self) -> Promote | None:
         """A candidate whose folds were all trained ahead of time is complete at no cost."""
         state = self.state
         epochs, folds = state.rungs[-1]
-        for *_, number in state.ranked[self.first_full] if folds > 1 else ():
+        for *_, number in state.ranked[state.first_full] if folds > 1 else ():
             trials = map(state.candidates[number].trial, range(folds))
             if state.status(number) == "pruned" and all(t.has_score_at(epochs) for t in trials):
                 return Promote(number, state.top)
@@ -130,30 +155,26 @@ class Ladder:
         return not trained and (number, fold) not in self.state.running
 
     def _promoted_from(self, rung: int) -> int:
-        unfinished = (self.state.candidates[number] for number in self.state.unfinished)
+        """Audits do not count, as they were not earned."""
+        state = self.state
+        unfinished = (state.candidates[number] for number in state.unfinished)
         under_way = sum(len(each.rung_scores) - 1 <= rung < each.rung for each in unfinished)
-        return len(self.state.ranked[rung + 1]) + under_way
+        audits = (
+            at for number, at in state.audited.items() if not state.candidates[number].failure
+        )
+        unearned = sum(at <= rung < state.first_full for at in audits)
+        return len(state.ranked[rung + 1]) + under_way - unearned
 
     def _contenders(self, rung: int, among: int) -> Iterator[int]:
         """Those of a rung's best that wait there, and are not clearly behind the leader.
 
         Learning curves cross, so "behind" is judged only at full length, and on the same folds.
         """
-        state, ranked = self.state, self.state.ranked[rung]
-        if ranked and rung >= self.first_full:
+        state, scores = self.state, self.standings.at(rung)
+        best = list(islice(scores, among))
+        if best and rung >= state.first_full:
             assert state.leader is not None
             leading = state.candidates[state.leader].rung_scores[rung].score
-            least = leading - BEHIND * self._standard_error(leading, rung)
-            among = min(among, bisect.bisect(ranked, -least, key=lambda each: -each.score))
-        return (n for *_, n in ranked[:among] if state.candidates[n].rung == rung)
-
-    def _standard_error(self, score: float, rung: int) -> float:
-        """Of a score, from the number of images that it is worth.
-
-        It also stands for that of a difference, as two candidates make mostly the same mistakes.
-        """
-        images = self.state.validation_size * self.state.rungs[rung].folds
-        if score < 0:  # a loss
-            return math.sqrt(max(-score, 1 / images) / images)
-        share = (score * images + 2) / (images + 4)  # Agresti and Coull: 50 of 50 is no certainty
-        return math.sqrt(share * (1 - share) / images)
+            least = scores[state.leader] - BEHIND * self.standings.standard_error(leading, rung)
+            best = [number for number in best if scores[number] >= least]
+        return (number for number in best if state.candidates[number].rung == rung)

@@ -3,26 +3,31 @@
 import itertools
 import json
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import optuna
 from optuna import distributions
+from optuna.trial import TrialState
 
-from orchestrator.state.search_state import CandidateState, SearchState
+from orchestrator.search.gaussian_process import GaussianProcess
+from orchestrator.search.gp_sampler import GaussianProcessSampler, one_thread
+from orchestrator.search.standings import Standings
+from orchestrator.search.unit_cube import UnitCube, indexed
+from orchestrator.state.search_state import SearchState
 from orchestrator.study.schema import Search
 from orchestrator.study.space import Choices, Dimension, Params, Space
 
-_STARTUP = 8  # scores that TPE waits for
+_STARTUP = {"gp": 6, "tpe": 8}  # scores that a guided sampler waits for
 _BEST, _RECENT = 40, 120  # the candidates that it is shown, which keeps a proposal's cost flat
-_TPE_TRIES, _RANDOM_TRIES, _LISTED_TRIES = 3, 200, 2000
+_GUIDED_TRIES, _RANDOM_TRIES, _LISTED_TRIES = 3, 200, 2000
 
 
 class Sampler:
     def __init__(self, space: Space, search: Search, accepts: Callable[[Params], bool]) -> None:
         self.space, self.search, self.accepts = space, search, accepts
         self.distributions = {key: _distribution(each) for key, each in space.dimensions.items()}
+        self.cube = UnitCube(space)
         self.seen: set[str] = set()  # proposed or ruled out
         self.known = 0  # candidates that are in `seen`
         self.listed = space.points()
@@ -36,50 +41,79 @@ class Sampler:
         self.known = len(candidates)
         if len(self.seen) >= self.space.size:
             return None
-        for params in self._draws(candidates):
+        for params in self._draws(state):
             if (identity := _identity(params)) not in self.seen:
                 self.seen.add(identity)
                 if self.accepts(params):
                     return params
         return None
 
-    def _draws(self, candidates: Sequence[CandidateState]) -> Iterator[Params]:
+    @one_thread
+    def shortfalls(self, state: SearchState) -> dict[int, float]:
+        """How far each candidate's first score lies below what the others' predict for it."""
+        numbers = [number for number in self._merits(state) if state.candidates[number].rung_scores]
+        scores = np.array([state.candidates[number].rung_scores[0].score for number in numbers])
+        if not numbers:
+            return {}
+        values = (scores - scores.mean()) / (scores.std() or 1)
+        tried = [indexed(self.space, state.candidates[number].params) for number in numbers]
+        model = GaussianProcess.fit(self.cube.points(self.cube.columns(tried)), values)
+        return dict(zip(numbers, (model.leave_one_out() - values).tolist(), strict=True))
+
+    def _draws(self, state: SearchState) -> Iterator[Params]:
         yield self.space.defaults()
-        seed = int(np.random.default_rng([self.search.seed, len(candidates)]).integers(2**31))
-        scored = sum(bool(each.rung_scores) for each in candidates)
-        if self.search.sampler == "tpe" and scored >= _STARTUP:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-                tpe = optuna.samplers.TPESampler(
-                    seed=seed, n_startup_trials=0, multivariate=True, group=True
-                )
-            study = optuna.create_study(sampler=tpe)
-            study.add_trials(self._optuna_trials(candidates))
-            yield from (self._ask(study) for _ in range(_TPE_TRIES))
+        yield from self._guided_draws(state)
         if self.search.sampler != "grid":
-            study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+            study = optuna.create_study(sampler=optuna.samplers.RandomSampler(self._seed(state)))
             yield from (self._ask(study) for _ in range(_RANDOM_TRIES))
         yield from itertools.islice(self.listed, len(self.seen) + _LISTED_TRIES)
 
-    def _optuna_trials(
-        self, candidates: Sequence[CandidateState]
-    ) -> Iterator[optuna.trial.FrozenTrial]:
-        """TPE uses only the order of trials, so a candidate's value is its place by (rung, score).
+    def _guided_draws(self, state: SearchState) -> Iterator[Params]:
+        """Those that the scores so far suggest. There are none until enough are known."""
+        if self.search.sampler not in _STARTUP:
+            return
+        merits = self._merits(state)
+        if sum(merit is not None for merit in merits.values()) < _STARTUP[self.search.sampler]:
+            return
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            sampler = self._guided(self._seed(state))
+        study = optuna.create_study(sampler=sampler, direction="maximize")
+        study.add_trials(self._trial(state.candidates[n].params, merits[n]) for n in merits)
+        yield from (self._ask(study) for _ in range(_GUIDED_TRIES))
 
-        Those without a score come last, which steers it away from failures and from work in hand.
-        Those outside a range that has been narrowed are left out.
+    def _seed(self, state: SearchState) -> int:
+        return int(np.random.default_rng([self.search.seed, len(state.candidates)]).integers(2**31))
+
+    def _guided(self, seed: int) -> optuna.samplers.BaseSampler:
+        if self.search.sampler == "gp":
+            return GaussianProcessSampler(self.cube, self.distributions, seed)
+        return optuna.samplers.TPESampler(
+            seed=seed, n_startup_trials=0, multivariate=True, group=True, constant_liar=True
+        )
+
+    def _merits(self, state: SearchState) -> dict[int, float | None]:
+        """Of the candidates that a sampler is shown: None until one has a score.
+
+        Those that failed are as bad as the worst. Those outside a narrowed range are left out.
         """
-        ranked = sorted(candidates, key=lambda candidate: candidate.rank)
-        shown = {c.number for c in (*ranked[:_BEST], *candidates[-_RECENT:])}
-        for place, candidate in enumerate(ranked):
-            if candidate.number in shown and candidate.params in self.space:
-                params = {k: self._encode(k, v) for k, v in candidate.params.items()}
-                shapes = {key: self.distributions[key] for key in params}
-                yield optuna.trial.create_trial(value=place, params=params, distributions=shapes)
+        merits = Standings(state).merits
+        best = sorted(merits, key=lambda number: -merits[number])
+        worst = merits[best[-1]] if best else None
+        shown = sorted({*best[:_BEST], *range(len(state.candidates))[-_RECENT:]})
+        return {
+            number: worst if state.candidates[number].failure else merits.get(number)
+            for number in shown
+            if state.candidates[number].params in self.space
+        }
 
-    def _encode(self, key: str, value: Any) -> Any:
-        dimension = self.space.dimensions[key]
-        return dimension.choices.index(value) if isinstance(dimension, Choices) else value
+    def _trial(self, params: Params, merit: float | None) -> optuna.trial.FrozenTrial:
+        return optuna.trial.create_trial(
+            state=TrialState.RUNNING if merit is None else TrialState.COMPLETE,
+            value=merit,
+            params=indexed(self.space, params),
+            distributions={key: self.distributions[key] for key in params},
+        )
 
     def _ask(self, study: optuna.Study) -> Params:
         trial, params = study.ask(), Params()

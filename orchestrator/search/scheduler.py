@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from orchestrator.search.audit import audit_is_due, likely_slow_starter
 from orchestrator.search.cost_model import TimeLimit
 from orchestrator.search.ladder import Ladder, Promote, Train
+from orchestrator.search.standings import Standings
 from orchestrator.state.search_state import SearchState
 from orchestrator.study.space import Params
 
@@ -32,6 +34,9 @@ class Proposer(Protocol):
     def propose(self, state: SearchState) -> Params | None:
         """Values that no candidate has had, or None when the space is used up."""
 
+    def shortfalls(self, state: SearchState) -> dict[int, float]:
+        """How far each candidate's first score lies below what the others' predict for it."""
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -47,9 +52,11 @@ class Scheduler:
         self.sampler = sampler
         self.space_used_up = False
         self.limited_by_time = False  # whether more time would have changed any decision
+        self._standings: Standings | None = None
+        self._shortfalls: dict[int, float] | None = None  # for those standings
 
     def decide(self, state: SearchState, budget: Budget) -> Decision:
-        ladder = Ladder(state)
+        ladder = self._ladder(state)
         active = state.unfinished & {state.leader} if budget.hurried else state.unfinished
         decision: Decision | None = ladder.due_trial(active)
         if decision is None:
@@ -66,26 +73,49 @@ class Scheduler:
         """
         if budget.hurried or not state.unfinished:
             return None
-        return Ladder(state).likely_trial(leader_only)
+        return self._ladder(state).likely_trial(leader_only)
 
     def wants(self, state: SearchState, budget: Budget, number: int) -> bool:
         """Whether this candidate's running trials are worth carrying on with."""
         if budget.hurried:
             return number == state.leader
-        return number in state.unfinished or number in Ladder(state).prospects()
+        return number in state.unfinished or number in self._ladder(state).prospects()
+
+    def _ladder(self, state: SearchState) -> Ladder:
+        if self._standings is None or self._standings.outdated(state):
+            self._standings, self._shortfalls = Standings(state), None
+        return Ladder(self._standings)
 
     def _promote_or_propose(self, ladder: Ladder, budget: Budget) -> Promote | Propose | None:
         state = ladder.state
         for promotion in ladder.earned_promotions():
             if self._has_time(budget, promotion.number):
                 return promotion
+        if (audit := self._audit(ladder, budget)) is not None:
+            return audit
         if (proposal := self._propose(state, budget)) is not None:
             return proposal
         for promotion in ladder.final_promotions():
             if promotion.number == state.leader or self._has_time(budget, promotion.number):
                 return promotion
+        if state.unfinished:
+            return None
+        if state.winner is None and state.leader is not None:  # no finalist fitted in the time
+            return Promote(state.leader, state.top)
         # Only at the very end, or a weak candidate with quick folds would become the leader.
-        return None if state.unfinished else ladder.free_promotion()
+        return ladder.free_promotion()
+
+    def _audit(self, ladder: Ladder, budget: Budget) -> Promote | None:
+        state = ladder.state
+        closing = self.space_used_up or len(state.candidates) == budget.candidates
+        if not audit_is_due(state, closing):
+            return None
+        if self._shortfalls is None:
+            self._shortfalls = self.sampler.shortfalls(state)
+        number = likely_slow_starter(state, self._shortfalls)
+        if number is None or not self._has_time(budget, number):
+            return None
+        return Promote(number, state.first_full, audit=True)
 
     def _hurry(self, ladder: Ladder, budget: Budget) -> Promote | Propose | None:
         """The shortest way to a winner: the leader goes straight to the top rung."""

@@ -19,6 +19,9 @@ class BlankSampler:
     def propose(self, state: SearchState) -> Params:
         return {}
 
+    def shortfalls(self, state: SearchState) -> dict[int, float]:
+        return {}
+
 
 @dataclass
 class Simulator:
@@ -38,8 +41,8 @@ class Simulator:
             match self._decide() if len(running) < slots else Wait():
                 case Propose(params):
                     state.add(params)
-                case Promote(number, rung):
-                    state.promote(number, rung)
+                case Promote(number, rung, audit):
+                    state.promote(number, rung, audit)
                 case Train(number, fold) as trial:
                     state.running[number, fold] = 0
                     score, seconds = train(trial)

@@ -30,6 +30,11 @@ class Rung(NamedTuple):
         return f"{plural(self.epochs, 'epoch')} × {plural(self.folds, 'fold')}"
 
 
+def first_full_rung(rungs: list[Rung]) -> int:
+    """The lowest rung with all the epochs."""
+    return [rung.epochs for rung in rungs].index(rungs[-1].epochs)
+
+
 class FoldScore(NamedTuple):
     """How a trial did when it last paused or ended."""
 
@@ -116,10 +121,13 @@ class CandidateState:
 class SearchState:
     def __init__(self, rungs: list[Rung], validation_size: float) -> None:
         self.rungs, self.top = rungs, len(rungs) - 1
+        self.first_full = first_full_rung(rungs)
         self.validation_size = validation_size  # the images that one fold's score is worth
         self.candidates: list[CandidateState] = []
         self.ranked: list[list[RungScore]] = [[] for _ in rungs]  # each rung's, best first
         self.unfinished: set[int] = set()  # promoted to a rung that they have yet to complete
+        # Pruned candidates that were continued as a check, each with the rung that pruned it.
+        self.audited: dict[int, int] = {}
         self.running: dict[tuple[int, int], float] = {}  # (candidate, fold) -> epochs so far
         self.results = 0  # how many times a trial has paused or ended
         self.seconds = 0.0  # the sweep's running time
@@ -147,7 +155,9 @@ class SearchState:
         self.unfinished.add(len(self.candidates))
         self.candidates.append(CandidateState(len(self.candidates), params))
 
-    def promote(self, number: int, rung: int) -> None:
+    def promote(self, number: int, rung: int, audit: bool = False) -> None:
+        if audit:
+            self.audited[number] = self.candidates[number].rung
         self.candidates[number].rung = rung
         self.unfinished.add(number)
         self._score_completed_rungs(self.candidates[number])

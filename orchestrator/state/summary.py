@@ -75,6 +75,7 @@ class CandidateSummary(BaseModel):
     seconds: float  # of slot time
     parameters: int | None
     reason: str | None  # why it failed or diverged
+    audited: bool = False  # whether it was pruned, and then continued to check early stopping
 
     def gap_to(self, leader: "CandidateSummary") -> float | None:
         """Its score less the leader's, at its last rung: the most that both have trained."""

@@ -7,7 +7,7 @@ Events, in ledger format 1:
     started   candidates, seconds (the budget), environment; perhaps validation_size, and `ranges`
               (new ones, by dotted key) with least_candidates (the budget that they bring)
     proposed  number, params
-    promoted  number, rung
+    promoted  number, rung and perhaps `audit` (true if a pruned candidate goes on as a check)
     epoch     number, fold, epoch, seconds, shared, metrics
     result    number, fold, epochs, score, loss, best_epoch, done, parameters, device
     failed    number, fold, state, reason, traceback
@@ -59,7 +59,7 @@ class SweepState(SearchState):
             case "proposed":
                 self.add(data["params"])
             case "promoted":
-                self.promote(data["number"], data["rung"])
+                self.promote(data["number"], data["rung"], data.get("audit", False))
             case "epoch":
                 epoch = Epoch(data["epoch"], data["seconds"], data["metrics"])
                 self.record_epoch(data["number"], data["fold"], epoch, data["shared"])
@@ -121,6 +121,7 @@ class SweepState(SearchState):
             seconds=round(candidate.seconds, 3),
             parameters=candidate.parameters,
             reason=candidate.reason,
+            audited=number in self.audited,
         )
 
     def best(self) -> Best | None:

@@ -22,14 +22,15 @@ class Search(Settings):
     """How many to try. Default: 30, every point of a grid, or as many as `--time` allows."""
     metric: Metric | None = None
     """What to optimise. Default: accuracy, or for multi-label data AUC."""
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
-    """How candidates are proposed. A grid needs choices, whole numbers or steps."""
+    sampler: Literal["gp", "tpe", "random", "grid"] = "gp"
+    """How candidates are proposed: by a Gaussian process, by Optuna's TPE, at random, or on a grid,
+    which needs choices, whole numbers or steps."""
     seed: int = Field(0, ge=0)
     """Decides proposals, initial weights and the order of images, but not the splits."""
     early_stopping: bool = True
     """If false, every candidate trains in full on every fold."""
     min_epochs: int | None = Field(None, ge=1)
-    """The first rung. Default: a ninth of `train.epochs`. Raise it for slow starters."""
+    """The first rung. Default: a ninth of `train.epochs`, or from 23 epochs on a 27th."""
     max_parameters: int | None = Field(None, ge=1)
     """Larger models are ruled out before they train, and do not count as candidates."""
     max_latency: Milliseconds | None = None

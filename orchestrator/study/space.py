@@ -103,6 +103,10 @@ class Choices(Settings):
 Dimension = Range | Choices
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
 def dimension_of(value: Any) -> Dimension | None:
     """A study's value as a Range or Choices, or None if it is a fixed value."""
     if isinstance(value, dict) and "choices" in value:

@@ -111,3 +111,13 @@ def test_a_gap_that_two_groups_alone_show_is_a_tie():
     report = Read(*(made(f"s{skill}", skill=skill, group_size=150) for skill in (1, 3)))
     assert report.column("paired-tests-digits", "Verdict", str) == ["tied"]
     assert "allow for the groups" in report.tables["comparison-digits"].notes[1]
+
+
+def test_what_early_stopping_probably_cost():
+    report = Read(searched([0.9, 0.9, 0.9], [0.88, 0.88], [0.8], [], [], []))
+    assert "Early stopping probably cost about" in report.text
+    assert "from the 3 candidates that were trained to full length." in report.text
+    assert report.column("one-rungs", "Scored") == [6]
+    assert report.column("one-rungs", "Continued") == [3]
+    assert "takes 3 candidates at full length" in Read(searched([0.9, 0.9, 0.9], [])).text
+    assert "probably cost" not in Read(searched([0.9, 0.9, 0.9], [0.88], [0.8])).text

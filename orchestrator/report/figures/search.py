@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 
 from orchestrator.report.cells import budget, metric_title
 from orchestrator.report.figures import canvas
-from orchestrator.report.stats.search import is_number, pareto_front
+from orchestrator.report.stats.search import pareto_front
 from orchestrator.state.summary import CandidateSummary, Summary
-from orchestrator.study.space import Dimension, Range
+from orchestrator.study.space import Dimension, Range, is_number
 from orchestrator.wording import value_text
 from trainables.metrics import merit
 

@@ -1,4 +1,4 @@
-"""One sweep's search: what won, what mattered, and what early stopping saved."""
+"""One sweep's search: what won, and what mattered."""
 
 import math
 from collections.abc import Iterator
@@ -17,11 +17,11 @@ from orchestrator.report.document import (
 )
 from orchestrator.report.figures import search as figures
 from orchestrator.report.results import ReportedSweep, Winner
+from orchestrator.report.sections import early_stopping
 from orchestrator.report.stats.inference import ALPHA, across_folds_p
 from orchestrator.report.stats.search import MIN_FOR_IMPORTANCE, edge_of, importances
-from orchestrator.state.summary import Summary
 from orchestrator.study.space import Dimension, Range
-from orchestrator.wording import duration, gap_text, plural, score_text, value_text
+from orchestrator.wording import gap_text, plural, score_text, value_text
 from trainables.metrics import merit
 
 _MIN_FOR_PARETO_FRONT = 5
@@ -30,7 +30,7 @@ _MIN_FOR_PARETO_FRONT = 5
 def section(sweep: ReportedSweep) -> Section:
     blocks = list(_winning(sweep)) if isinstance(sweep, Winner) else []
     if sweep.summary.candidates:
-        blocks += [candidates_table(sweep), *_savings(sweep.summary)]
+        blocks += [candidates_table(sweep), *early_stopping.blocks(sweep)]
     if len(sweep.scored) > 1:
         blocks += [*_parameters(sweep), _progress(sweep), *_size(sweep)]
     return Section("Search", blocks)
@@ -122,23 +122,6 @@ def candidates_table(sweep: ReportedSweep) -> Table:
         "The gap is to the first row's score at that budget, on the same folds."
     )
     return Table.of(f"{sweep.name}-candidates", "The candidates", records, [note])
-
-
-def _savings(summary: Summary) -> Iterator[Text]:
-    """A candidate that failed or is still training has saved nothing, so it does not count."""
-    ended = [each for each in summary.candidates if each.state in ("complete", "pruned")]
-    cost, unit = summary.rungs[-1].cost, "epoch" if summary.study.has_epochs else "fit"
-    trained, full = sum(each.epochs for each in ended), cost * len(ended)
-    if trained < full:
-        spent = sum(each.seconds for each in ended)
-        saved = sum(each.seconds * (cost / each.epochs - 1) for each in ended if each.epochs)
-        yield Text(
-            f"Early stopping saved {1 - trained / full:.0%} of the training: {trained:,} of "
-            f"{plural(full, unit)} were run, in {duration(spent)} of slot time. At each "
-            f"candidate's own pace the rest would have taken about {duration(saved)}."
-        )
-    elif ended:
-        yield Text(f"Early stopping saved nothing: it took the full {plural(full, unit)}.")
 
 
 def _parameters(sweep: ReportedSweep) -> Iterator[Block]:

@@ -8,7 +8,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from scipy.stats import rankdata
 
-from orchestrator.study.space import Dimension, Params, Range
+from orchestrator.study.space import Dimension, Params, Range, is_number
 
 MIN_FOR_IMPORTANCE = 4
 _EDGE = 0.05  # of a range's length, on its own scale
@@ -53,10 +53,6 @@ def _distribution(encoded: list[Any]) -> BaseDistribution:
     if is_number(encoded[0]):
         return FloatDistribution(min(encoded), max(encoded))
     return CategoricalDistribution(sorted(set(encoded)))
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def edge_of(dimension: Dimension, value: Any) -> Literal["lower", "upper"] | None:

@@ -1,0 +1,1 @@
+"""Search policies replayed on recorded learning curves, so that no training is needed."""

@@ -1,0 +1,70 @@
+"""What early stopping probably cost, going by the candidates that were trained further.
+
+The model is Plackett and Luce's: a candidate's final score is its place on a rung, as a normal
+score, times a strength, plus Gumbel noise. A rung's strength is estimated from the places that it
+gave to those that ended best. The chance that the best of all is in a given set, and the mean loss
+from leaving that set out, then have closed forms.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, ndtri, softmax
+
+from orchestrator.scores.ranks import normal_scores
+
+LEAST_FINISHERS = 3
+_MOST_JUDGES = 5  # of the best finishers, whose places are used
+# Equally likely strengths, from a log-normal prior. A strength of 1.5 is a correlation of 0.76.
+_STRENGTHS = 1.5 * np.exp(0.7 * ndtri(np.linspace(0.01, 0.99, 50)))[:, None]
+
+
+@dataclass(frozen=True)
+class RungCheck:
+    scored: int
+    continued: int
+    correlation: float  # between a place on this rung and the final score
+    miss: float  # the chance that it stopped the candidate that would have ended best
+    cost: float  # the mean loss of final score from that
+
+
+def check_rungs(candidates: Sequence[Sequence[float]], full: int) -> list[RungCheck]:
+    """One for each rung below `full`, the first with all the epochs; none if too few finished.
+
+    A candidate is its scores on the rungs that it completed, and more is better.
+    """
+    finishers = [number for number, scores in enumerate(candidates) if len(scores) > full]
+    if len(finishers) < LEAST_FINISHERS:
+        return []
+    finishers.sort(key=lambda number: -candidates[number][full])
+    judges = finishers[: min(len(finishers) // 2, _MOST_JUDGES)]
+    # The k-th gap between the largest of many Gumbel values is on average their scale over k.
+    gaps = -np.diff([candidates[number][full] for number in finishers[: len(judges) + 1]])
+    scale = float(np.mean(gaps * np.arange(1, len(gaps) + 1)))
+    return [_check(candidates, rung, judges, scale) for rung in range(full)]
+
+
+def chance_of_a_miss(checks: Sequence[RungCheck]) -> float:
+    return 1 - float(np.prod([1 - each.miss for each in checks]))
+
+
+def _check(
+    candidates: Sequence[Sequence[float]], rung: int, judges: list[int], scale: float
+) -> RungCheck:
+    scored = [number for number, scores in enumerate(candidates) if len(scores) > rung]
+    logits = _STRENGTHS * normal_scores(np.array([candidates[number][rung] for number in scored]))
+    continued = np.array([len(candidates[number]) > rung + 1 for number in scored])
+    left, likelihood = continued.copy(), np.zeros(len(_STRENGTHS))
+    for judge in map(scored.index, judges):  # each was the best of those that were left
+        likelihood += logits[:, judge] - logsumexp(logits[:, left], axis=1)
+        left[judge] = False
+    weights = softmax(likelihood)
+    shortfall = logsumexp(logits, axis=1) - logsumexp(logits[:, continued], axis=1)
+    return RungCheck(
+        scored=len(scored),
+        continued=int(continued.sum()),
+        correlation=float(weights @ (_STRENGTHS / np.hypot(_STRENGTHS, np.pi / np.sqrt(6)))[:, 0]),
+        miss=float(weights @ -np.expm1(-shortfall)),
+        cost=scale * float(weights @ shortfall),
+    )

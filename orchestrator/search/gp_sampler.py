@@ -1,0 +1,63 @@
+"""An Optuna sampler that proposes by expected improvement under a Gaussian process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial
+from threadpoolctl import ThreadpoolController
+
+from orchestrator.search.gaussian_process import GaussianProcess
+from orchestrator.search.unit_cube import Columns, UnitCube
+
+_DRAWS = 256  # from the whole space, and as many again near the best candidates
+_PARENTS = 5  # how many those are
+# The slots have the cores, so more threads would only wait for each other.
+one_thread = ThreadpoolController().wrap(limits=1)
+
+
+class GaussianProcessSampler(BaseSampler):
+    """Maximises standardised values. A trial without a value is taken to be running."""
+
+    def __init__(self, cube: UnitCube, shapes: dict[str, BaseDistribution], seed: int) -> None:
+        self.cube, self.shapes, self.random = cube, shapes, np.random.default_rng(seed)
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return self.shapes
+
+    @one_thread
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        trials = [each for each in study.get_trials(deepcopy=False) if each.params]
+        scored = [each for each in trials if each.value is not None]
+        running = [each for each in trials if each.value is None]
+        model = GaussianProcess.fit(self._points(scored), np.array([t.value for t in scored]))
+        if running:
+            model = model.expecting(self._points(running))
+        best = sorted(scored, key=lambda each: -(each.value or 0))[:_PARENTS]
+        pool = self._pool(self.cube.columns([each.params for each in best]))
+        points = self.cube.points(pool)
+        tried = set(map(np.ndarray.tobytes, model.points))
+        new = [point.tobytes() not in tried for point in points]
+        pick = np.where(new, model.expected_improvement(points), -1).argmax()
+        values = {key: column[pick] for key, column in pool.items() if not np.isnan(column[pick])}
+        return {key: search_space[key].to_external_repr(float(at)) for key, at in values.items()}
+
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, name: str, distribution: BaseDistribution
+    ) -> Any:
+        raise AssertionError(f"{name} should have been sampled with the other keys")
+
+    def _pool(self, best: Columns) -> Columns:
+        """The candidates to choose from."""
+        far, near = (self.cube.draw(_DRAWS, self.random, each) for each in (None, best))
+        return {key: np.concatenate([far[key], near[key]]) for key in far}
+
+    def _points(self, trials: Sequence[FrozenTrial]) -> np.ndarray:
+        return self.cube.points(self.cube.columns([each.params for each in trials]))

@@ -1,0 +1,87 @@
+"""How the candidates stand, judged by more than one noisy score.
+
+It decides who is promoted and what is proposed. The winner is chosen by the metric alone.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from orchestrator.scores.ranks import normal_scores
+from orchestrator.state.search_state import RungScore, SearchState
+
+# Candidates that differ in one of these have losses on different scales.
+_LOSS_KEYS = frozenset(
+    {"train.loss", "train.label_smoothing", "train.class_weights", "train.mixup"}
+)
+
+
+class Standings:
+    """Of a state as it is now. It is outdated once a candidate gains a score or fails."""
+
+    def __init__(self, state: SearchState) -> None:
+        self.state, self.version = state, _version(state)
+        self._orders: dict[int, dict[int, float]] = {}
+
+    def outdated(self, state: SearchState) -> bool:
+        return state is not self.state or _version(state) != self.version
+
+    def at(self, rung: int) -> dict[int, float]:
+        """The adjusted score of each candidate that has completed the rung, best first."""
+        if rung not in self._orders:
+            ranked = self.state.ranked[rung]
+            scores = np.array([each.score for each in ranked])
+            if len(ranked) > 1 and rung < self.state.top:
+                scores += self.standard_error(scores[0], rung) * self._lead_in_losses(rung)
+            order = np.argsort(-scores, kind="stable")
+            self._orders[rung] = {ranked[i].number: float(scores[i]) for i in order}
+        return self._orders[rung]
+
+    @cached_property
+    def merits(self) -> dict[int, float]:
+        """One value for each candidate, from all its rungs, spread as a standard normal is.
+
+        The first rung's order hands out the values. The candidates on each higher rung then swap
+        theirs to suit their order there, so one gains by beating others, not by a promotion itself.
+        """
+        first = self.at(0)
+        merits = dict(zip(first, normal_scores(np.array([*first.values()])).tolist(), strict=True))
+        for rung in range(1, len(self.state.rungs)):
+            values = sorted((merits[number] for number in self.at(rung)), reverse=True)
+            merits.update(zip(self.at(rung), values, strict=True))
+        return merits
+
+    def standard_error(self, score: float, rung: int) -> float:
+        """Of a score, from the number of images that it is worth.
+
+        It also stands for that of a difference, as two candidates make mostly the same mistakes.
+        """
+        images = self.state.validation_size * self.state.rungs[rung].folds
+        if score < 0:  # a loss
+            return math.sqrt(max(-score, 1 / images) / images)
+        share = (score * images + 2) / (images + 4)  # Agresti and Coull: 50 of 50 is no certainty
+        return math.sqrt(share * (1 - share) / images)
+
+    def _lead_in_losses(self, rung: int) -> np.ndarray:
+        """By how many standard errors each candidate's losses raise its score.
+
+        Losses are less noisy than a score, but are not what is searched. So they reorder only
+        candidates whose scores are within noise of each other. The training loss shows early
+        progress; at full length it would reward overfitting.
+        """
+        state, ranked = self.state, self.state.ranked[rung]
+        training = np.array([self._training_loss(each, rung) for each in ranked])
+        if np.isnan(training).any() or _LOSS_KEYS & state.candidates[0].params.keys():
+            return np.zeros(len(ranked))
+        lead = -normal_scores(np.array([each.loss for each in ranked]))
+        return lead - normal_scores(training) if rung < state.first_full else lead
+
+    def _training_loss(self, score: RungScore, rung: int) -> float:
+        """NaN for a model that is not trained by epochs."""
+        curve = self.state.candidates[score.number].trial(0).curve[: self.state.rungs[rung].epochs]
+        return curve[-1].metrics.get("train_loss", math.nan) if curve else math.nan
+
+
+def _version(state: SearchState) -> tuple[int, ...]:
+    return state.results, *map(len, state.ranked)
