@@ -59,10 +59,12 @@ def test_audits_keep_to_their_share(epochs):
 
 def test_a_rung_that_misleads_stops_fewer():
     sound = search(lambda number, value, epochs: value, 90)
-    misleading = search(lambda number, value, epochs: value if epochs > 1 else (1 - value) % 0.5, 90)
+    misleading = search(
+        lambda number, value, epochs: value if epochs > 1 else (1 - value) % 0.5, 90
+    )
     assert share_promoted(sound) == pytest.approx(1 / 3)
-    assert share_promoted(misleading) == pytest.approx(2 / 3)
-    assert len(misleading.ranked[1]) >= 60
+    assert share_promoted(misleading) == pytest.approx(1 / 2)
+    assert len(misleading.ranked[1]) >= 45
 
 
 def test_a_very_short_rung_stops_nobody_once_the_search_stalls():
@@ -72,8 +74,9 @@ def test_a_very_short_rung_stops_nobody_once_the_search_stalls():
     assert len(stalled.ranked[1]) == 45
 
 
-def order_after_an_epoch(scores, losses, params):
-    state = SearchState(make_rungs(9, 1), 500)
+def order_after_an_epoch(scores, losses, params, from_scratch=True):
+    state = SearchState(make_rungs(9, 1), 5000)
+    state.from_scratch = from_scratch
     for number, (score, loss) in enumerate(zip(scores, losses, strict=True)):
         state.add(params)
         state.record_epoch(number, 0, Epoch(1, 0, {"train_loss": loss}))
@@ -81,12 +84,13 @@ def order_after_an_epoch(scores, losses, params):
     return list(Standings(state).at(0))
 
 
-def test_losses_decide_only_between_scores_that_are_within_noise():
+def test_the_first_training_loss_decides_between_close_scores():
     assert order_after_an_epoch([0.51, 0.5, 0.3], [3, 2, 1], {}) == [1, 0, 2]
+    assert order_after_an_epoch([0.51, 0.5, 0.3], [3, 2, 1], {}, from_scratch=False) == [0, 1, 2]
 
 
-def test_losses_on_different_scales_decide_nothing():
-    searched = {"train.label_smoothing": 0.1}
+@pytest.mark.parametrize("searched", [{"train.label_smoothing": 0.1}, {"train.cutout": 4}])
+def test_losses_on_different_scales_decide_nothing(searched):
     assert order_after_an_epoch([0.51, 0.5, 0.3], [3, 2, 1], searched) == [0, 1, 2]
 
 

@@ -10,6 +10,7 @@ import pytest
 from orchestrator import api
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.finalization import MAX_TRIES
+from tests import inline
 from tests.studies import write_model, write_study
 from trainables.jobs import REFIT, ArtifactsJob, EvaluationJob, Failure, TrainJob
 from trainables.run_job import run_job
@@ -69,6 +70,29 @@ def test_a_winner_that_cannot_be_finalized_stops_the_run_until_it_can(
     sabotage(monkeypatch, STAGES[stage], 0)
     assert outcome(*api.run("tiny.yaml").sweeps) == undisturbed
     assert len(jobs) == 3 and bool(jobs[0].checkpoint) == (stage != "refit")
+
+
+@pytest.mark.parametrize("failures", [0, 1])
+def test_an_idle_slot_refits_the_only_finalist_beside_its_folds(jobs, monkeypatch, failures):
+    study = write_study(search={"candidates": 1})
+    (alone,) = api.run(study, name="alone").sweeps
+    jobs.clear()
+    inline.install(monkeypatch, jobs, slots=8)
+    sabotage(monkeypatch, STAGES["refit"], failures)
+    (sweep,) = api.run(study).sweeps
+    assert outcome(sweep) == outcome(alone)
+    refits = [job for job in jobs if STAGES["refit"](job)]
+    assert [job.checkpoint for job in refits] == [None] * (1 + failures)
+    assert sweep.candidates[0].state == "complete"
+
+
+def test_a_refit_that_ends_before_the_last_fold_is_not_trained_again(jobs, monkeypatch):
+    inline.install(monkeypatch, jobs, slots=8)
+    sabotage(monkeypatch, lambda job: isinstance(job, TrainJob) and job.fold == 1, 2, "lost")
+    (sweep,) = api.run(write_study(search={"candidates": 1})).sweeps
+    refits = [job for job in jobs if STAGES["refit"](job)]
+    assert [job.checkpoint is None for job in refits] == [True, False]
+    assert sweep.best.test["accuracy"] > 0.3
 
 
 def test_finalizing_again_under_a_deadline_does_not_search_again(jobs, monkeypatch):

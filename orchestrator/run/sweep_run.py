@@ -54,6 +54,7 @@ class SweepRun:
         self.logits = FoldLogits(prepared.folder.path)
         self.retries = Retries()
         self.probed = False  # whether the probe has been handed out
+        self.refitted_ahead: set[int] = set()  # candidates whose refit has been handed out early
         self.finalization: Finalization | None = None
         self.first_failure: jobs.Failure | None = None
 
@@ -110,16 +111,19 @@ class SweepRun:
 
     def job_ahead(self, leader_only: bool) -> Assignment | None:
         trial = self.scheduler.work_ahead(self.state, self.budget, leader_only)
-        return None if trial is None else self._trial(trial)
+        return self._refit_ahead() if trial is None else self._trial(trial)
 
     def wants(self, assignment: Assignment) -> bool:
         """Whether a running job is worth carrying on with."""
         if self.state.ended is not None:
             return False
-        if assignment.params is None or assignment.candidate is None:
+        if (number := assignment.candidate) is None:
             return True
+        if assignment.params is None:  # it finalizes a winner, or refits a likely one
+            winner = self.finalization.winner.number if self.finalization else number
+            return number == winner and not self.state.candidates[number].failure
         searching = self.finalization is None
-        return searching and self.scheduler.wants(self.state, self.budget, assignment.candidate)
+        return searching and self.scheduler.wants(self.state, self.budget, number)
 
     def _trial(self, trial: Train) -> Assignment:
         number, fold, epochs = trial
@@ -132,6 +136,20 @@ class SweepRun:
         )
         self.state.running[number, fold] = 0
         return Assignment(job, self.name, number, fold, params)
+
+    def _refit_ahead(self) -> Assignment | None:
+        """Finalizing finds its checkpoint, or trains the refit itself if this one fails."""
+        number = self.scheduler.likely_winner(self.state)
+        if number is None or number in self.refitted_ahead or self.prepared.study.data.folds == 1:
+            return None
+        params, epochs = self.state.candidates[number].params, self.prepared.study.epochs
+        job = self.prepared.train_job(params, jobs.REFIT, epochs)
+        if job.recipe.patience is not None or not self.prepared.study.has_epochs:
+            return None  # its length depends on the folds, or it takes no time
+        self.refitted_ahead.add(number)
+        self.state.running[number, jobs.REFIT] = 0
+        job = replace(job, checkpoint=self.checkpoints.load(number, jobs.REFIT), keep_weights=True)
+        return Assignment(job, self.name, number, jobs.REFIT)
 
     def _finish_search(self, winner: int | None) -> None:
         if winner is None:
@@ -217,7 +235,7 @@ class SweepRun:
                 self.logits.save(number, fold, result.logits)
             if result.checkpoint is not None:
                 self.checkpoints.save(number, fold, result.checkpoint)
-            if self.finalization is None:
+            if self.finalization is None and fold != jobs.REFIT:
                 facts = {k: v for k, v in vars(result).items() if k not in ("logits", "checkpoint")}
                 self.log("result", number=number, fold=fold, **facts)
             if result.checkpoint is None and result.done:
@@ -237,7 +255,8 @@ class SweepRun:
 
     def _take_failure(self, number: int, fold: int, failure: jobs.Failure) -> None:
         if self.finalization is None:
-            self._blame(number, fold, failure)
+            if fold != jobs.REFIT:
+                self._blame(number, fold, failure)
             return
         (failures := self.finalization.failures).append(failure.kind)
         if len(failures) < MAX_TRIES:

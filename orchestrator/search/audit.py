@@ -13,7 +13,9 @@ def audit_is_due(state: SearchState, closing: bool) -> bool:
     spent = sum(full - state.rungs[rung].epochs for rung in state.audited.values())
     # Each candidate on a rung has trained what that rung adds to the one below.
     costs = [0, *(rung.cost for rung in state.rungs[: state.first_full + 1])]
-    trained = sum(len(state.ranked[at]) * (costs[at + 1] - cost) for at, cost in enumerate(costs[:-1]))
+    trained = sum(
+        len(state.ranked[at]) * (costs[at + 1] - cost) for at, cost in enumerate(costs[:-1])
+    )
     return spent + (full / 2 if closing else full) <= AUDIT_SHARE * (trained + full)
 
 

@@ -17,7 +17,7 @@ BEHIND = 0.75
 _FINALISTS = 2  # of each rung, once all candidates are proposed
 _JUDGES = 3  # a rung is judged by the places that it gave to so many of the best candidates
 _LEAST_SCORED, _LEAST_CONTINUED = 9, 6  # before a rung can be judged
-_MOST_PROMOTED = 2 / 3  # on that judgement, which is noisy
+_MOST_PROMOTED = 1 / 2  # on that judgement, which is noisy
 _VERY_SHORT = 1 / 14  # of the epochs: between a 27th and a ninth, however those are rounded
 _PATIENCE = 20  # a search has stalled once its leader has led for half of it, and this many more
 

@@ -1,5 +1,6 @@
 """The scheduler: given a search's state and its budget, what to do next."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -74,6 +75,18 @@ class Scheduler:
         if budget.hurried or not state.unfinished:
             return None
         return self._ladder(state).likely_trial(leader_only)
+
+    def likely_winner(self, state: SearchState) -> int | None:
+        """For a slot that would stand idle: the only finalist, so that its refit can start now.
+
+        None if its last folds are mostly done. The refit is then quicker after them, on all cores.
+        """
+        if state.winner is not None or len(state.unfinished) != 1:
+            return None
+        (number,) = state.unfinished
+        progress = [epochs for (each, _), epochs in state.running.items() if each == number]
+        early = min(progress, default=math.inf) < state.rungs[-1].epochs / 2
+        return number if early and state.candidates[number].rung == state.top else None
 
     def wants(self, state: SearchState, budget: Budget, number: int) -> bool:
         """Whether this candidate's running trials are worth carrying on with."""

@@ -15,6 +15,10 @@ from orchestrator.state.search_state import RungScore, SearchState
 _LOSS_KEYS = frozenset(
     {"train.loss", "train.label_smoothing", "train.class_weights", "train.mixup"}
 )
+_AUGMENTATION_KEYS = frozenset({"train.cutout", "train.crop"})  # likewise, for the training loss
+# Standard errors of score that a lead of one standard deviation in a loss is worth.
+_VALIDATION_WEIGHT = 2  # at full length
+_TRAINING_WEIGHT = 10  # after one epoch; 1.9 after three, and 0.4 after nine
 
 
 class Standings:
@@ -66,16 +70,22 @@ class Standings:
     def _lead_in_losses(self, rung: int) -> np.ndarray:
         """By how many standard errors each candidate's losses raise its score.
 
-        Losses are less noisy than a score, but are not what is searched. So they reorder only
-        candidates whose scores are within noise of each other. The training loss shows early
-        progress; at full length it would reward overfitting.
+        Losses are less noisy than a score, but are not what is searched, so their say shrinks with
+        the score's noise. Early on, validation catches the weights at their peak learning rate, and
+        says little. The training loss is then measured on images that are new to the model, or
+        nearly; later it would reward overfitting, and the validation loss takes over.
         """
         state, ranked = self.state, self.state.ranked[rung]
         training = np.array([self._training_loss(each, rung) for each in ranked])
-        if np.isnan(training).any() or _LOSS_KEYS & state.candidates[0].params.keys():
+        searched = state.candidates[0].params.keys()
+        if np.isnan(training).any() or _LOSS_KEYS & searched:
             return np.zeros(len(ranked))
-        lead = -normal_scores(np.array([each.loss for each in ranked]))
-        return lead - normal_scores(training) if rung < state.first_full else lead
+        epochs = state.rungs[rung].epochs
+        weight = _VALIDATION_WEIGHT * epochs / state.rungs[-1].epochs
+        lead = -weight * normal_scores(np.array([each.loss for each in ranked]))
+        if rung < state.first_full and state.from_scratch and not _AUGMENTATION_KEYS & searched:
+            lead -= _TRAINING_WEIGHT / epochs**1.5 * normal_scores(training)
+        return lead
 
     def _training_loss(self, score: RungScore, rung: int) -> float:
         """NaN for a model that is not trained by epochs."""

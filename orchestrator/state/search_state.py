@@ -123,6 +123,7 @@ class SearchState:
         self.rungs, self.top = rungs, len(rungs) - 1
         self.first_full = first_full_rung(rungs)
         self.validation_size = validation_size  # the images that one fold's score is worth
+        self.from_scratch = True  # or else its models start from pretrained weights
         self.candidates: list[CandidateState] = []
         self.ranked: list[list[RungScore]] = [[] for _ in rungs]  # each rung's, best first
         self.unfinished: set[int] = set()  # promoted to a rung that they have yet to complete

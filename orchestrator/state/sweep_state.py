@@ -30,6 +30,7 @@ class SweepState(SearchState):
     def __init__(self, created: Event) -> None:
         self.about = About.model_validate(created.data)
         super().__init__(self.about.rungs, self.about.data.validation_images)
+        self.from_scratch = self.about.origin == "scratch"
         self.given: frozenset[str] = frozenset(created.data["given"])
         self.code: str | None = created.data["code"]
         self.ids: tuple[str, ...] = (*created.data.get("attempts", ()), self.about.id)

@@ -103,7 +103,7 @@ class Publisher:
         for event in events:
             self.state.apply(event)
             number, fold = event.data.get("number"), event.data.get("fold")
-            if event.kind == "started":
+            if event.kind in ("started", "proposed", "promoted"):
                 self.refitting = False
             if number is None:
                 continue
@@ -113,7 +113,7 @@ class Publisher:
                 began = _ms(event.time - event.data["seconds"])
                 self.start_ms.setdefault(key_of(number, fold), began)
                 self.epoch_ms[key_of(number, fold)].append(_ms(event.time))
-                self.refitting = fold == REFIT
+                self.refitting |= fold == REFIT
             elif event.kind == "failed":
                 self.failures[number] = event
             elif event.kind == "won":
