@@ -1,6 +1,6 @@
 """Test accuracy against wall time: the product beside ASHA on one fold, at several budgets.
 
-    python -m benchmarks.time_to_quality RUNS.jsonl [--only sweep] [--plot FILE.png]
+    python -m benchmarks.time_to_quality RUNS.jsonl [--plot FILE.png]
 
 Each run is added to RUNS.jsonl, and one that is already there is not repeated. All of them take
 over an hour on 2 cores. `benchmarks/runs/time-to-quality.jsonl` has those behind the manual.
@@ -18,7 +18,8 @@ from matplotlib.figure import Figure
 from benchmarks.whole_sweep import measure
 
 SEEDS = {"cifar10": range(10, 20), "fashion-mnist": range(10, 15)}
-CANDIDATES = {"one-fold": (100, 40), "sweep": (40, 25)}
+# Candidates for each side. A round takes turns between them, as a machine's speed can drift.
+ROUNDS = ({"one-fold": 100, "sweep": 30}, {"one-fold": 30, "sweep": 15})
 NAMES = {"one-fold": "ASHA on one fold", "sweep": "sweep"}
 
 
@@ -26,10 +27,9 @@ def read(file: Path) -> list[dict]:
     return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
 
 
-def add_missing_runs(file: Path, kinds: list[str]) -> None:
-    wanted = [(kind, count) for kind in kinds for count in CANDIDATES[kind]]
-    for (kind, candidates), task in product(wanted, SEEDS):
-        for seed in SEEDS[task]:
+def add_missing_runs(file: Path) -> None:
+    for budgets, task in product(ROUNDS, SEEDS):
+        for seed, (kind, candidates) in product(SEEDS[task], budgets.items()):
             which = {"task": task, "kind": kind, "candidates": candidates, "seed": seed}
             if not any(which.items() <= run.items() for run in read(file)):
                 line = json.dumps(which | measure(**which))
@@ -70,13 +70,12 @@ def plot(runs: pd.DataFrame, file: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path)
-    parser.add_argument("--only", nargs="+", choices=CANDIDATES, default=list(CANDIDATES))
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
-    add_missing_runs(arguments.runs, arguments.only)
+    add_missing_runs(arguments.runs)
     runs = pd.DataFrame(read(arguments.runs))
     print((table := means(runs)).round(4).to_string())
-    for task in SEEDS if set(runs["kind"]) == set(CANDIDATES) else ():
+    for task in SEEDS:
         rival = table.loc[task, "one-fold", 100]
         share = seconds_to(rival["test"], table.loc[task, "sweep"]) / rival["seconds"]
         print(f"{task}: {rival['test']:.2%} takes {share:.0%} of the rival's time")

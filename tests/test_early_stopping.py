@@ -96,7 +96,7 @@ def test_losses_on_different_scales_decide_nothing(searched):
 
 def test_the_estimated_cost_is_near_the_true_one_where_its_model_holds():
     random, said, true = np.random.default_rng(0), [], []
-    for _ in range(300):
+    for _ in range(1000):
         early, strength = random.normal(size=45), random.lognormal(np.log(1.5), 0.7)
         final = strength * normal_scores(early) + random.gumbel(size=45)
         promoted = early >= np.sort(early)[30]

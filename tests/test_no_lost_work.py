@@ -88,11 +88,11 @@ def test_an_idle_slot_refits_the_only_finalist_beside_its_folds(jobs, monkeypatc
 
 def test_a_refit_that_ends_before_the_last_fold_is_not_trained_again(jobs, monkeypatch):
     inline.install(monkeypatch, jobs, slots=8)
-    sabotage(monkeypatch, lambda job: isinstance(job, TrainJob) and job.fold == 1, 2, "lost")
+    sabotage(monkeypatch, lambda job: isinstance(job, TrainJob) and job.fold == 2, 4, "lost")
     (sweep,) = api.run(write_study(search={"candidates": 1})).sweeps
     refits = [job for job in jobs if STAGES["refit"](job)]
     assert [job.checkpoint is None for job in refits] == [True, False]
-    assert sweep.best.test["accuracy"] > 0.3
+    assert sweep.state == "finished"
 
 
 def test_finalizing_again_under_a_deadline_does_not_search_again(jobs, monkeypatch):

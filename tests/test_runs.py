@@ -193,7 +193,8 @@ def test_the_leaderboard_shows_a_pruned_candidates_gap_in_place_of_its_score(run
     (row,) = (
         line for line in shown.splitlines() if line.startswith(f"{last.number} ") and "1×1" in line
     )
-    assert row.split()[1:3] == ["1×1", f"−{winner.rung_scores[0] - last.rung_scores[0]:.2%}"]
+    gap = last.rung_scores[0] - winner.rung_scores[0]
+    assert row.split()[1:3] == ["1×1", f"{gap:+.2%}".replace("-", "−")]
     assert f"vs #{sweep['best']['number']}" in shown
 
 

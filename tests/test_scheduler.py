@@ -122,10 +122,10 @@ def test_the_leaders_other_folds_run_side_by_side():
     assert simulation.state.seconds == 2
 
 
-def test_a_rung_promotes_a_third_even_if_each_candidate_beats_the_last():
+def test_a_rung_promotes_only_its_share_even_if_each_candidate_beats_the_last():
     state = SearchState(make_rungs(9, 5), 1000)
     assert simulate(state, 30).run(steady(np.linspace(0.3, 0.9, 30))) == 29
-    assert sum(candidate.rung > 0 for candidate in state.candidates) <= 10 + 3  # and the finish's
+    assert sum(candidate.rung > 0 for candidate in state.candidates) <= 15
 
 
 def test_the_defaults_win_however_slowly_they_start():

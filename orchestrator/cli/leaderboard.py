@@ -11,7 +11,15 @@ from orchestrator.cli import terminal
 from orchestrator.scores.baseline import baseline_warning
 from orchestrator.scores.recommendation import recommend
 from orchestrator.state.summary import About, CandidateSummary, Summary
-from orchestrator.wording import duration, gap_text, params_text, plural, score_text, value_text
+from orchestrator.wording import (
+    AHEAD_BUT_PRUNED,
+    duration,
+    gap_text,
+    params_text,
+    plural,
+    score_text,
+    value_text,
+)
 
 ROWS = 10
 _STYLES = {"complete": "green", "pruned": "dim", "diverged": "yellow", "failed": "red"}
@@ -52,12 +60,14 @@ def describe(summary: Summary, rows: int | None = ROWS) -> list[RenderableType]:
     tally = ", ".join(f"{count} {state}" for state, count in states.most_common())
     epochs = sum(candidate.epochs for candidate in summary.candidates)
     full = summary.rungs[-1].cost * len(summary.candidates)
+    shown = summary.ranked()[:rows]
     parts: list[RenderableType] = [
         Text(f"{summary.name}: {summary.state} after {duration(summary.seconds)}", "bold"),
         f"{plural(len(summary.candidates), 'candidate')} ({tally or 'none yet'}), "
         f"trained for {epochs:,} of {full:,} possible epochs",
         "",
-        leaderboard(summary, summary.ranked()[:rows]),
+        leaderboard(summary, shown),
+        *([Text(AHEAD_BUT_PRUNED, "dim")] if summary.pruned_though_ahead(shown) else []),
         "",
     ]
     reasons = Counter(candidate.reason for candidate in summary.candidates if candidate.reason)

@@ -6,7 +6,7 @@ AUDIT_SHARE = 0.1  # of the epochs that a search trains
 
 
 def audit_is_due(state: SearchState, closing: bool) -> bool:
-    """Whether their share has room for one more. When a search is `closing`, half of one will do."""
+    """Whether their share has room for one more. When a search is `closing`, half will do."""
     if not state.first_full:
         return False
     full = state.rungs[-1].epochs

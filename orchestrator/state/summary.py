@@ -127,6 +127,11 @@ class Summary(About):
         scored = self.best.test_images if self.best else None
         return self.images.test if scored is None else scored
 
+    def pruned_though_ahead(self, ranked: list[CandidateSummary]) -> bool:
+        """Whether one of these beat the first at the rung where it stopped."""
+        gaps = (each.gap_to(ranked[0]) for each in ranked if each.state == "pruned")
+        return any(merit(self.metric, gap) > 0 for gap in gaps if gap is not None)
+
     def ranked(self) -> list[CandidateSummary]:
         """Best first, by (rung, score)."""
 

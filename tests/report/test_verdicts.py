@@ -121,3 +121,11 @@ def test_what_early_stopping_probably_cost():
     assert report.column("one-rungs", "Continued") == [3]
     assert "takes 3 candidates at full length" in Read(searched([0.9, 0.9, 0.9], [])).text
     assert "probably cost" not in Read(searched([0.9, 0.9, 0.9], [0.88], [0.8])).text
+
+
+def test_a_pruned_candidate_that_was_ahead_is_explained():
+    def notes(*others):
+        return " ".join(Read(searched([0.9, 0.9, 0.9], *others)).tables["one-candidates"].notes)
+
+    assert "a pruned candidate can be ahead" in notes([])  # which started better
+    assert "a pruned candidate can be ahead" not in notes([0.8])

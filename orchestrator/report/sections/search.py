@@ -21,7 +21,7 @@ from orchestrator.report.sections import early_stopping
 from orchestrator.report.stats.inference import ALPHA, across_folds_p
 from orchestrator.report.stats.search import MIN_FOR_IMPORTANCE, edge_of, importances
 from orchestrator.study.space import Dimension, Range
-from orchestrator.wording import gap_text, plural, score_text, value_text
+from orchestrator.wording import AHEAD_BUT_PRUNED, gap_text, plural, score_text, value_text
 from trainables.metrics import merit
 
 _MIN_FOR_PARETO_FRONT = 5
@@ -121,7 +121,8 @@ def candidates_table(sweep: ReportedSweep) -> Table:
         "Validation scores, which compare only between candidates that reached the same budget. "
         "The gap is to the first row's score at that budget, on the same folds."
     )
-    return Table.of(f"{sweep.name}-candidates", "The candidates", records, [note])
+    notes = [note, AHEAD_BUT_PRUNED] if summary.pruned_though_ahead(ranked) else [note]
+    return Table.of(f"{sweep.name}-candidates", "The candidates", records, notes)
 
 
 def _parameters(sweep: ReportedSweep) -> Iterator[Block]:

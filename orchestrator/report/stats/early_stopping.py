@@ -39,10 +39,8 @@ def check_rungs(candidates: Sequence[Sequence[float]], full: int) -> list[RungCh
         return []
     finishers.sort(key=lambda number: -candidates[number][full])
     judges = finishers[: min(len(finishers) // 2, _MOST_JUDGES)]
-    # The k-th gap between the largest of many Gumbel values is on average their scale over k.
-    gaps = -np.diff([candidates[number][full] for number in finishers[: len(judges) + 1]])
-    scale = float(np.mean(gaps * np.arange(1, len(gaps) + 1)))
-    return [_check(candidates, rung, judges, scale) for rung in range(full)]
+    lead = candidates[finishers[0]][full] - candidates[finishers[1]][full]
+    return [_check(candidates, rung, judges, lead) for rung in range(full)]
 
 
 def chance_of_a_miss(checks: Sequence[RungCheck]) -> float:
@@ -50,21 +48,25 @@ def chance_of_a_miss(checks: Sequence[RungCheck]) -> float:
 
 
 def _check(
-    candidates: Sequence[Sequence[float]], rung: int, judges: list[int], scale: float
+    candidates: Sequence[Sequence[float]], rung: int, judges: list[int], lead: float
 ) -> RungCheck:
+    """`lead` is how far the best final score lies above the second best."""
     scored = [number for number, scores in enumerate(candidates) if len(scores) > rung]
     logits = _STRENGTHS * normal_scores(np.array([candidates[number][rung] for number in scored]))
     continued = np.array([len(candidates[number]) > rung + 1 for number in scored])
     left, likelihood = continued.copy(), np.zeros(len(_STRENGTHS))
+    totals = [logsumexp(logits[:, left], axis=1)]
     for judge in map(scored.index, judges):  # each was the best of those that were left
-        likelihood += logits[:, judge] - logsumexp(logits[:, left], axis=1)
+        likelihood += logits[:, judge] - totals[-1]
         left[judge] = False
-    weights = softmax(likelihood)
-    shortfall = logsumexp(logits, axis=1) - logsumexp(logits[:, continued], axis=1)
+        totals.append(logsumexp(logits[:, left], axis=1))
+    weights, shortfall = softmax(likelihood), logsumexp(logits, axis=1) - totals[0]
+    # What the model expects of `lead`, in units of its noise, gives the noise's scale.
+    expected = (totals[0] - totals[1]) / -np.expm1(totals[1] - totals[0])
     return RungCheck(
         scored=len(scored),
         continued=int(continued.sum()),
         correlation=float(weights @ (_STRENGTHS / np.hypot(_STRENGTHS, np.pi / np.sqrt(6)))[:, 0]),
         miss=float(weights @ -np.expm1(-shortfall)),
-        cost=scale * float(weights @ shortfall),
+        cost=float(weights @ (shortfall * lead / expected)),
     )
