@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
 from orchestrator.search.sampler import Sampler
 from orchestrator.search.unit_cube import indexed
 from orchestrator.state.search_state import FoldScore, Rung, SearchState
 from orchestrator.study.resolving import resolve
+from orchestrator.study.schema import Search
+from orchestrator.study.space import Choices, Range, Space
 
 
 def search(train, score, count, accepts=lambda params: True, **settings):
@@ -93,3 +97,36 @@ def test_proposals_keep_away_from_candidates_that_are_still_running():
             state.record_score(number, 0, FoldScore(1, params["train.warmup"], 1, True))
     running = [indexed(study.space, each.params) for each in state.candidates[8:]]
     assert pdist(sampler.cube.points(sampler.cube.columns(running))).min() > 0.05
+
+
+DIMENSIONS = [
+    Range(low=0.1, high=0.3, step=0.1, default=0.1),
+    Range(low=-1.0, high=1.0, step=0.3, default=-1.0),
+    Range(low=1, high=10**6, log=True, default=1),
+    Range(low=3, high=20, step=5, default=3),
+    Range(low=1e-9, high=0.123456, log=True, default=1e-9),
+    Range(low=2, high=2, default=2),
+    Choices(choices=[[1, 2], None, "a"], default="a"),
+    Choices(choices=[7], default=7),
+]
+
+
+@settings(max_examples=30)
+@given(
+    dimensions=st.lists(st.sampled_from(DIMENSIONS), min_size=1, max_size=3),
+    fates=st.lists(st.sampled_from([0.5, 0.5, 1, 0, "failed", "running"]), min_size=14, max_size=14),
+    kind=st.sampled_from(["gp", "tpe"]),
+)
+def test_proposals_are_new_and_within_the_space_whatever_became_of_others(dimensions, fates, kind):
+    space = Space({f"train.{at}": each for at, each in enumerate(dimensions)}, {})
+    state = SearchState([Rung(1, 1), Rung(3, 1)], 100)
+    sampler = Sampler(space, Search(sampler=kind), lambda params: True)
+    for number, fate in enumerate(fates[: int(min(space.size, len(fates)))]):
+        params = sampler.propose(state)
+        assert params in space and params not in [each.params for each in state.candidates]
+        state.add(params)
+        if fate == "failed":
+            state.fail(number, fate)
+        elif fate != "running":
+            state.record_score(number, 0, FoldScore(1, fate, 1, False))
+    assert np.isfinite([*sampler.shortfalls(state).values()]).all()

@@ -36,6 +36,7 @@ def test_a_stored_workspace_shows_reports_predicts_and_extends(archive, jobs, wo
 
     (longer,) = api.run("tiny.yaml", candidates=12).sweeps
     assert [c.params for c in longer.candidates[:4]] == [c.params for c in sweep.candidates]
+    assert (longer.study.search.sampler, longer.rungs) == ("tpe", sweep.rungs)
     assert not [candidate.reason for candidate in longer.candidates if candidate.reason]
     cli("sync")
     check_records(workspace, "tiny")

@@ -28,13 +28,13 @@ class GaussianProcess:
     noise: float
 
     @classmethod
-    def fit(cls, points: np.ndarray, values: np.ndarray) -> Self:
+    def fit(cls, points: np.ndarray, values: np.ndarray) -> "GaussianProcess":
         """With the most probable length scales and noise."""
         size = points.shape[1]
         centre = np.log([*[_LENGTH_PRIOR[0] * np.sqrt(size)] * size, _NOISE_PRIOR[0]])
         spread = np.array([*[_LENGTH_PRIOR[1]] * size, _NOISE_PRIOR[1]])
 
-        def with_(offsets: np.ndarray) -> Self:
+        def with_(offsets: np.ndarray) -> "GaussianProcess":
             *lengths, noise = np.exp(centre + spread * offsets)
             return cls(points, values, np.array(lengths), noise)
 

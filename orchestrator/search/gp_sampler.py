@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from optuna import Study
 from optuna.distributions import BaseDistribution
-from optuna.samplers import BaseSampler
+from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial
 from threadpoolctl import ThreadpoolController
 
@@ -52,7 +52,9 @@ class GaussianProcessSampler(BaseSampler):
     def sample_independent(
         self, study: Study, trial: FrozenTrial, name: str, distribution: BaseDistribution
     ) -> Any:
-        raise AssertionError(f"{name} should have been sampled with the other keys")
+        """Optuna asks for this if rounding has put a value just outside its range."""
+        sampler = RandomSampler(int(self.random.integers(2**31)))
+        return sampler.sample_independent(study, trial, name, distribution)
 
     def _pool(self, best: Columns) -> Columns:
         """The candidates to choose from."""

@@ -69,7 +69,7 @@ def _at(dimension: Dimension, shares: np.ndarray) -> np.ndarray:
     indices = np.floor(shares * dimension.count).clip(0, dimension.count - 1)
     if isinstance(dimension, Choices):
         return indices
-    return dimension.low + indices * (dimension.step or 1)
+    return (dimension.low + indices * (dimension.step or 1)).round(12)  # as `Range.point` does
 
 
 def _step(
