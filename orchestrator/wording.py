@@ -4,7 +4,7 @@ from typing import Any
 
 _METRIC_NAMES = {"f1": "F1", "auc": "AUC", "top5": "top-5 accuracy"}
 AHEAD_BUT_PRUNED = (
-    "Early scores are noisy, so promotions also go by losses, and a pruned candidate can be ahead."
+    "Early scores are noisy and do not alone decide promotions, so a pruned candidate can be ahead."
 )
 
 

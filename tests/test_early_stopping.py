@@ -113,3 +113,20 @@ def test_a_pruned_candidate_that_ends_best_raises_the_estimate():
     confirmed, refuted = (check_rungs([*pruned, *finishers, [0.2, end]], 1) for end in (0.5, 0.82))
     assert refuted[0].miss > 1.5 * confirmed[0].miss
     assert refuted[0].correlation < confirmed[0].correlation
+
+
+def test_the_estimate_survives_a_best_that_came_last_and_a_tie():
+    pruned = [[0.3 + number / 1000] for number in range(200)]
+    (check,) = check_rungs([*pruned, [0.1, 0.9], [0.6, 0.9], [0.7, 0.8], [0.8, 0.7]], 1)
+    assert 0.01 < check.cost < 1 and 0.5 < check.miss < 1
+
+
+def test_a_hair_more_validation_loss_does_not_put_a_finalist_behind():
+    state = SearchState(make_rungs(1, 5), 1000)
+
+    def train(trial):
+        state.record_epoch(trial.number, trial.fold, Epoch(1, 0, {"train_loss": 1}))
+        return FoldScore(1, 0.8, 0.5 + trial.number / 1e6, True), 1
+
+    Simulator(state, Budget(2)).run(train)
+    assert state.status(1) == "complete"

@@ -10,6 +10,7 @@ import pytest
 from orchestrator import api
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.finalization import MAX_TRIES
+from orchestrator.state.checkpoints import FoldLogits
 from tests import inline
 from tests.studies import write_model, write_study
 from trainables.jobs import REFIT, ArtifactsJob, EvaluationJob, Failure, TrainJob
@@ -93,6 +94,14 @@ def test_a_refit_that_ends_before_the_last_fold_is_not_trained_again(jobs, monke
     refits = [job for job in jobs if STAGES["refit"](job)]
     assert [job.checkpoint is None for job in refits] == [True, False]
     assert sweep.state == "finished"
+
+
+def test_lost_logits_are_trained_again_after_an_early_refit(jobs, monkeypatch):
+    study = write_study(search={"candidates": 1})
+    (whole,) = api.run(study, name="whole").sweeps
+    inline.install(monkeypatch, jobs, slots=8)
+    monkeypatch.setattr(FoldLogits, "save", lambda *arguments: None)
+    assert outcome(*api.run(study).sweeps) == outcome(whole)
 
 
 def test_finalizing_again_under_a_deadline_does_not_search_again(jobs, monkeypatch):

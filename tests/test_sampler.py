@@ -114,7 +114,9 @@ DIMENSIONS = [
 @settings(max_examples=30)
 @given(
     dimensions=st.lists(st.sampled_from(DIMENSIONS), min_size=1, max_size=3),
-    fates=st.lists(st.sampled_from([0.5, 0.5, 1, 0, "failed", "running"]), min_size=14, max_size=14),
+    fates=st.lists(
+        st.sampled_from([0.5, 0.5, 1, 0, "failed", "running"]), min_size=14, max_size=14
+    ),
     kind=st.sampled_from(["gp", "tpe"]),
 )
 def test_proposals_are_new_and_within_the_space_whatever_became_of_others(dimensions, fates, kind):
@@ -130,3 +132,11 @@ def test_proposals_are_new_and_within_the_space_whatever_became_of_others(dimens
         elif fate != "running":
             state.record_score(number, 0, FoldScore(1, fate, 1, False))
     assert np.isfinite([*sampler.shortfalls(state).values()]).all()
+
+
+def test_proposals_stay_guided_when_a_limit_rules_out_the_most_promising():
+    def accepts(params):
+        return params["train.lr"] < 1e-2
+
+    proposed = search(RATE, lambda params: 1 + np.log10(params["train.lr"]) / 5, 24, accepts)
+    assert np.median([params["train.lr"] for params in proposed[8:]]) > 2e-3

@@ -1,5 +1,6 @@
 from copy import deepcopy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -194,3 +195,17 @@ def test_the_scheduler_leaves_the_state_as_it_is():
 
     simulation.scheduler.decide = decide
     assert simulation.run(steady(np.linspace(0.3, 0.9, 9)), slots=3) == 8
+
+
+@pytest.mark.parametrize("challenges", range(1, 8))
+def test_pruned_defaults_never_win_because_time_ran_out(challenges):
+    """Time allows the search its candidates, and then only so many more promotions."""
+    state, left = SearchState(make_rungs(27, 5), 1000), iter(range(challenges))
+
+    def allows(challenger, rung):
+        return len(state.candidates) < 9 or state.unfinished or next(left, None) is not None
+
+    def train(trial):
+        return FoldScore(trial.epochs, 0.1 + trial.number / 20, 1, trial.epochs == 27), 1
+
+    assert Simulator(state, Budget(9, SimpleNamespace(allows=allows))).run(train) != 0

@@ -9,7 +9,7 @@ from orchestrator.report.stats.early_stopping import chance_of_a_miss, check_run
 
 BUDGETS = (5, 10, 20)  # in full trainings
 _SIZES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 33, 41, 50, 62, 76, 92, 110, 135, 165, 200, 250, 320)
-_NEVER = 3  # a policy that does not reach a regret is charged this many times the budget
+_NEVER = 3  # a policy that does not reach a regret is charged at least this many budgets
 
 
 class Curve(NamedTuple):
@@ -49,8 +49,11 @@ def speedups(table: Table, policy, reference: Curve, seeds: int, slots: int) -> 
     """How many times less compute it needs for the reference's regret at each of the budgets."""
     targets = [reference.regret_at(budget) for budget in BUDGETS]
     own = curve(table, policy, seeds, slots, _NEVER * BUDGETS[-1], min(targets))
-    ratios = [reference.cost_to(target) / own.cost_to(target) for target in targets]
-    return np.nan_to_num(ratios, nan=1 / _NEVER).tolist()
+    needed = np.array([own.cost_to(target) for target in targets])
+    charged = np.where(
+        np.isnan(needed), np.maximum(_NEVER * np.array(BUDGETS), own.costs[-1]), needed
+    )
+    return ([reference.cost_to(target) for target in targets] / charged).tolist()
 
 
 def finds_slow_best(table: Table, policy, seeds: int, slots: int) -> float:

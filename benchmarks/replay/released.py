@@ -58,11 +58,22 @@ def _waiting(state: SearchState, rung: int, among: int) -> Iterator[Promote]:
     return (Promote(each.number, rung + 1) for each in best if each.rung == rung)
 
 
-def tpe_study(state: SearchState, seed: int, make_trial) -> optuna.Study | None:
+class TableTpe(optuna.samplers.TPESampler):
+    """Moves its draws to a table's rows before it scores them, so that it picks a row knowingly."""
+
+    def __init__(self, seed: int, to_rows) -> None:
+        super().__init__(seed=seed, n_startup_trials=0, multivariate=True, group=True)
+        self.to_rows = to_rows
+
+    def _compute_acquisition_func(self, samples, mpe_below, mpe_above):
+        samples.update(self.to_rows(samples))
+        return super()._compute_acquisition_func(samples, mpe_below, mpe_above)
+
+
+def tpe_study(state: SearchState, tpe: TableTpe, make_trial) -> optuna.Study | None:
     """TPE, once eight candidates have a score. It sees their places in order of (rung, score)."""
     if len(state.ranked[0]) < 8:
         return None
-    tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0, multivariate=True, group=True)
     study = optuna.create_study(sampler=tpe)
     ranked = sorted(state.candidates, key=lambda candidate: candidate.rank)
     shown = {each.number for each in (*ranked[:40], *state.candidates[-120:])}

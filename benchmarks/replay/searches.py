@@ -15,7 +15,7 @@ from orchestrator.search.ladder import Train, make_rungs
 from orchestrator.search.sampler import Sampler
 from orchestrator.search.scheduler import Budget, Scheduler
 from orchestrator.search.simulator import Simulator
-from orchestrator.search.unit_cube import indexed
+from orchestrator.search.unit_cube import Columns, indexed
 from orchestrator.state.search_state import FoldScore, Rung, SearchState
 from orchestrator.study.schema import Search
 from orchestrator.study.space import Params
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 
 class Replay(Sampler):
-    """One seed of today's search. A proposal is replaced by the nearest row that is unused.
+    """One seed of today's search, whose sampler chooses among the rows that are still unused.
 
     A search with more candidates starts as one with fewer does, so proposals are kept between runs.
     """
@@ -70,9 +70,11 @@ class Replay(Sampler):
 
     def _guided(self, seed: int) -> GaussianProcessSampler:
         sampler = super()._guided(seed)
-        rows = dict(zip(self.space.dimensions, self.table.points[self.unused].T, strict=True))
-        sampler._pool = lambda best: rows
+        sampler._pool = lambda best: self._columns(self.unused)
         return sampler
+
+    def _columns(self, rows: np.ndarray) -> Columns:
+        return dict(zip(self.space.dimensions, self.table.points[rows].T, strict=True))
 
     def _rungs(self, epochs: int, folds: int) -> list[Rung]:
         return make_rungs(epochs, folds)
@@ -102,8 +104,13 @@ class ReleasedReplay(Replay):
     sampler = "tpe"
 
     def _guided_draws(self, state: SearchState) -> Iterator[Params]:
-        if study := released.tpe_study(state, self._seed(state), self._trial):
+        tpe = released.TableTpe(self._seed(state), self._to_rows)
+        if study := released.tpe_study(state, tpe, self._trial):
             yield self._ask(study)
+
+    def _to_rows(self, draws: Columns) -> Columns:
+        points = np.column_stack([draws[key] for key in self.space.dimensions])
+        return self._columns(self.table.nearest(points, self.unused))
 
     def _rungs(self, epochs: int, folds: int) -> list[Rung]:
         return [Rung(length, 1) for length in released.epoch_rungs(epochs)]

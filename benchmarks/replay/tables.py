@@ -25,7 +25,6 @@ _FOLD_IMAGES, _SPLIT_IMAGES = 600, 10_000
 
 @dataclass(frozen=True)
 class Table:
-    name: str
     curves: np.ndarray  # (rows, folds, epochs) of validation accuracy
     quality: np.ndarray
     losses: np.ndarray | None  # (rows, 2, epochs) of validation and training loss, if recorded
@@ -58,7 +57,6 @@ class Table:
                 dimensions[key], codes = Range(low=0.0, high=1.0), rankdata(codes) / len(codes)
             columns.append(codes)
         return cls(
-            name=file.name.partition(".")[0],
             curves=curves,
             quality=quality,
             losses=np.array(rows[_LOSSES].to_numpy().tolist()) if "val_loss" in rows else None,
@@ -98,7 +96,10 @@ class Table:
         curves, best, epochs = self.curves.copy(), self.quality.argmax(), self.curves.shape[2]
         shape = np.interp(np.arange(1, epochs + 1) / epochs, [0, 0.4, 1], [0.2, 0.58, 1])
         curves[best] = curves[best, :, -1:] * shape
-        return replace(self, curves=curves, losses=None)
+        if (losses := self.losses) is not None:  # it has the worst of each, until the last epoch
+            losses = losses.copy()
+            losses[best, :, :-1] = losses[:, :, :-1].max(0)
+        return replace(self, curves=curves, losses=losses)
 
     @cached_property
     def _row_places(self) -> np.ndarray:

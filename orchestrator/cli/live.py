@@ -69,6 +69,7 @@ def _board(sweep: SweepProgress) -> Table:
     shown = list(dict.fromkeys([*best, *training]))[: 2 * ROWS]
     activity = {number: "waiting" for number in shown if state.status(number) == "pruned"}
     for number, folds in training.items():
-        where = "refit" if folds[0] == REFIT else "fold " + ",".join(str(f + 1) for f in folds)
+        numbers = ",".join(str(fold + 1) for fold in folds if fold != REFIT)
+        where = ", ".join([f"fold {numbers}"] * bool(numbers) + ["refit"] * (REFIT in folds))
         activity[number] = f"{where} ep {state.running[number, folds[0]]:.1f}"
     return leaderboard(state.about, [state.candidate_summary(number) for number in shown], activity)

@@ -102,5 +102,6 @@ class Finalization:
             scores = [self.winner.trial(each).latest for each in self.folds]
             best_epochs = [score.best_epoch for score in scores if score is not None]
             job = replace(job, epochs=round(statistics.median(best_epochs)))
-        checkpoint = self.weights or self.checkpoints.load(self.winner.number, fold)
-        return replace(job, checkpoint=checkpoint, keep_weights=fold == self.final_fold)
+        final = fold == self.final_fold
+        checkpoint = (final and self.weights) or self.checkpoints.load(self.winner.number, fold)
+        return replace(job, checkpoint=checkpoint, keep_weights=final)

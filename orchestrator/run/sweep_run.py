@@ -25,6 +25,7 @@ from orchestrator.state.sweep_state import SweepState
 from trainables import jobs
 
 HOPELESS_AFTER = 5  # failed candidates, with no success
+_BYTES_PER_WEIGHT = 5  # of a finished trial's checkpoint, with some to spare
 _BUDGET = ("candidates", "seconds")  # in a `started` event
 
 
@@ -119,11 +120,9 @@ class SweepRun:
             return False
         if (number := assignment.candidate) is None:
             return True
-        if assignment.params is None:  # it finalizes a winner, or refits a likely one
-            winner = self.finalization.winner.number if self.finalization else number
-            return number == winner and not self.state.candidates[number].failure
-        searching = self.finalization is None
-        return searching and self.scheduler.wants(self.state, self.budget, number)
+        if self.finalization is not None:  # only a trial's job has params
+            return assignment.params is None and number == self.finalization.winner.number
+        return number == self.state.winner or self.scheduler.wants(self.state, self.budget, number)
 
     def _trial(self, trial: Train) -> Assignment:
         number, fold, epochs = trial
@@ -146,6 +145,9 @@ class SweepRun:
         job = self.prepared.train_job(params, jobs.REFIT, epochs)
         if job.recipe.patience is not None or not self.prepared.study.has_epochs:
             return None  # its length depends on the folds, or it takes no time
+        weights = self.state.candidates[number].parameters or 0
+        if self.checkpoints.budget <= _BYTES_PER_WEIGHT * weights:
+            return None  # it could not be kept
         self.refitted_ahead.add(number)
         self.state.running[number, jobs.REFIT] = 0
         job = replace(job, checkpoint=self.checkpoints.load(number, jobs.REFIT), keep_weights=True)

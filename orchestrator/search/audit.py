@@ -5,9 +5,14 @@ from orchestrator.state.search_state import SearchState
 AUDIT_SHARE = 0.1  # of the epochs that a search trains
 
 
+def can_audit(state: SearchState) -> bool:
+    """Only once another has reached full length, or the audited one would lead by being alone."""
+    return state.first_full > 0 and bool(state.ranked[state.first_full])
+
+
 def audit_is_due(state: SearchState, closing: bool) -> bool:
     """Whether their share has room for one more. When a search is `closing`, half will do."""
-    if not state.first_full:
+    if not can_audit(state):
         return False
     full = state.rungs[-1].epochs
     spent = sum(full - state.rungs[rung].epochs for rung in state.audited.values())

@@ -73,21 +73,22 @@ class CostModel:
             added = rungs[rung].cost - (rungs[rung - 1].cost if rung else 0)
             promoted = sum(candidate.rung >= rung for candidate in state.candidates)
             trials = max(rungs[rung].folds - (rungs[rung - 1].folds if rung else 0), 1)
+            if len(state.candidates) >= REDUCTION ** (rung + 1):  # more than a third may go on
+                count = max(count, candidates * promoted / len(state.candidates))
             seconds += max(count - promoted, 0) * (added * pace + trials * start)
         committed = self.committed()
         return replace(committed, parallel=max(seconds + self._setup(), committed.parallel))
 
-    def committed(self, challenger: int | None = None) -> Work:
+    def committed(self, challenger: int | None = None, rung: int = 0) -> Work:
         """To end with a winner: the rungs under way, the leader's other folds, and the refit.
 
-        With `challenger` (which may be the next number to propose), also its next rung, and the
+        With `challenger` (which may be the next number to propose), also its way to `rung`, and the
         rest of the way for whichever of it and the leader is slower.
         """
         state = self.state
         goals = {number: state.candidates[number].rung for number in state.unfinished}
         if challenger is not None:
-            known = challenger < len(state.candidates)
-            goals[challenger] = state.candidates[challenger].rung + 1 if known else 0
+            goals[challenger] = rung
         seconds = sum(self._seconds_to(*goal) for goal in goals.items()) + self._setup()
         ends = [self._finish(n, goals.get(n)) for n in {state.leader, challenger} if n is not None]
         slowest = Work(*map(max, zip(*map(astuple, ends or [self.leader_alone()]), strict=True)))
@@ -156,7 +157,7 @@ class TimeLimit:
     costs: CostModel
     other_sweeps: Work
 
-    def allows(self, challenger: int) -> bool:
-        """Whether this candidate can climb a rung and, should it then lead, still be finished."""
-        work = combine([self.costs.committed(challenger), self.other_sweeps])
+    def allows(self, challenger: int, rung: int) -> bool:
+        """Whether this candidate can reach the rung and, should it then lead, still be finished."""
+        work = combine([self.costs.committed(challenger, rung), self.other_sweeps])
         return _CAUTION * work.wall_seconds(self.slots) < self.seconds

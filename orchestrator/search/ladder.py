@@ -8,6 +8,7 @@ from itertools import islice
 from statistics import median
 from typing import NamedTuple
 
+from orchestrator.search.audit import can_audit
 from orchestrator.search.standings import Standings
 from orchestrator.state.search_state import Rung
 
@@ -19,7 +20,7 @@ _JUDGES = 3  # a rung is judged by the places that it gave to so many of the bes
 _LEAST_SCORED, _LEAST_CONTINUED = 9, 6  # before a rung can be judged
 _MOST_PROMOTED = 1 / 2  # on that judgement, which is noisy
 _VERY_SHORT = 1 / 14  # of the epochs: between a 27th and a ninth, however those are rounded
-_PATIENCE = 20  # a search has stalled once its leader has led for half of it, and this many more
+_STALL = 10  # a search has stalled once its leader has led for half of it, plus so many candidates
 
 
 class Train(NamedTuple):
@@ -111,7 +112,7 @@ class Ladder:
             return 1 / REDUCTION
         # A very short rung can hide a whole region of slow starters, and then nothing improves.
         very_short = state.rungs[rung].epochs < _VERY_SHORT * state.rungs[-1].epochs
-        if very_short and len(order) > 2 * (state.leader or 0) + _PATIENCE:
+        if very_short and len(order) > 2 * ((state.leader or 0) + _STALL):
             return 1
         if len(continued := self.standings.at(rung + 1)) < _LEAST_CONTINUED:
             return 1 / REDUCTION
@@ -135,7 +136,8 @@ class Ladder:
                 continue
             yield from (Promote(number, rung + 1) for number in self._contenders(rung, _FINALISTS))
             # Candidate 0 has the study's defaults. It may start slowly, so it gets all its epochs.
-            if state.status(0) == "pruned" and state.candidates[0].rung == rung < state.first_full:
+            waits = state.status(0) == "pruned" and state.candidates[0].rung == rung
+            if waits and rung < state.first_full and can_audit(state):
                 yield Promote(0, state.first_full, audit=True)
 
     def free_promotion(self) -> Promote | None:

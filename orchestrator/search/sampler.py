@@ -20,7 +20,7 @@ from orchestrator.study.space import Choices, Dimension, Params, Space
 
 _STARTUP = {"gp": 6, "tpe": 8}  # scores that a guided sampler waits for
 _BEST, _RECENT = 40, 120  # the candidates that it is shown, which keeps a proposal's cost flat
-_GUIDED_TRIES, _RANDOM_TRIES, _LISTED_TRIES = 3, 200, 2000
+_GUIDED_TRIES, _RANDOM_TRIES, _LISTED_TRIES = 8, 200, 2000
 
 
 class Sampler:
@@ -73,7 +73,8 @@ class Sampler:
         if self.search.sampler not in _STARTUP:
             return
         merits = self._merits(state)
-        if sum(merit is not None for merit in merits.values()) < _STARTUP[self.search.sampler]:
+        scored = sum(bool(state.candidates[number].rung_scores) for number in merits)
+        if scored < _STARTUP[self.search.sampler]:
             return
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)

@@ -79,13 +79,13 @@ class Scheduler:
     def likely_winner(self, state: SearchState) -> int | None:
         """For a slot that would stand idle: the only finalist, so that its refit can start now.
 
-        None if its last folds are mostly done. The refit is then quicker after them, on all cores.
+        None unless one of its folds has barely begun. Otherwise all cores refit it sooner.
         """
         if state.winner is not None or len(state.unfinished) != 1:
             return None
         (number,) = state.unfinished
         progress = [epochs for (each, _), epochs in state.running.items() if each == number]
-        early = min(progress, default=math.inf) < state.rungs[-1].epochs / 2
+        early = min(progress, default=math.inf) < state.rungs[-1].epochs / 4
         return number if early and state.candidates[number].rung == state.top else None
 
     def wants(self, state: SearchState, budget: Budget, number: int) -> bool:
@@ -102,14 +102,16 @@ class Scheduler:
     def _promote_or_propose(self, ladder: Ladder, budget: Budget) -> Promote | Propose | None:
         state = ladder.state
         for promotion in ladder.earned_promotions():
-            if self._has_time(budget, promotion.number):
+            if self._has_time(budget, promotion.number, promotion.rung):
                 return promotion
         if (audit := self._audit(ladder, budget)) is not None:
             return audit
         if (proposal := self._propose(state, budget)) is not None:
             return proposal
         for promotion in ladder.final_promotions():
-            if promotion.number == state.leader or self._has_time(budget, promotion.number):
+            if promotion.number == state.leader or self._has_time(
+                budget, promotion.number, promotion.rung
+            ):
                 return promotion
         if state.unfinished:
             return None
@@ -126,7 +128,7 @@ class Scheduler:
         if self._shortfalls is None:
             self._shortfalls = self.sampler.shortfalls(state)
         number = likely_slow_starter(state, self._shortfalls)
-        if number is None or not self._has_time(budget, number):
+        if number is None or not self._has_time(budget, number, state.first_full):
             return None
         return Promote(number, state.first_full, audit=True)
 
@@ -143,14 +145,14 @@ class Scheduler:
         count = len(state.candidates)
         if self.space_used_up or (budget.candidates is not None and count >= budget.candidates):
             return None
-        if state.leader is not None and not self._has_time(budget, count):
+        if state.leader is not None and not self._has_time(budget, count, 0):
             return None
         if (params := self.sampler.propose(state)) is None:
             self.space_used_up = True
             return None
         return Propose(params)
 
-    def _has_time(self, budget: Budget, challenger: int) -> bool:
-        allowed = budget.time is None or budget.time.allows(challenger)
+    def _has_time(self, budget: Budget, challenger: int, rung: int) -> bool:
+        allowed = budget.time is None or budget.time.allows(challenger, rung)
         self.limited_by_time |= not allowed
         return allowed

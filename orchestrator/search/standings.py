@@ -16,8 +16,7 @@ _LOSS_KEYS = frozenset(
     {"train.loss", "train.label_smoothing", "train.class_weights", "train.mixup"}
 )
 _AUGMENTATION_KEYS = frozenset({"train.cutout", "train.crop"})  # likewise, for the training loss
-# Standard errors of score that a lead of one standard deviation in a loss is worth.
-_VALIDATION_WEIGHT = 2  # at full length
+# Standard errors of score that a lead of one standard deviation in the training loss is worth.
 _TRAINING_WEIGHT = 10  # after one epoch; 1.9 after three, and 0.4 after nine
 
 
@@ -81,8 +80,10 @@ class Standings:
         if np.isnan(training).any() or _LOSS_KEYS & searched:
             return np.zeros(len(ranked))
         epochs = state.rungs[rung].epochs
-        weight = _VALIDATION_WEIGHT * epochs / state.rungs[-1].epochs
-        lead = -weight * normal_scores(np.array([each.loss for each in ranked]))
+        losses = np.array([each.loss for each in ranked])
+        middle = float(np.median(losses))
+        lead = ((middle - losses) / self.standard_error(-middle, rung)).clip(-1, 1)
+        lead *= epochs / state.rungs[-1].epochs
         if rung < state.first_full and state.from_scratch and not _AUGMENTATION_KEYS & searched:
             lead -= _TRAINING_WEIGHT / epochs**1.5 * normal_scores(training)
         return lead

@@ -129,7 +129,9 @@ def _parameters(sweep: ReportedSweep) -> Iterator[Block]:
     summary, scored = sweep.summary, sweep.scored
     budget = cells.budget(summary, 0)
     diverged = [each for each in summary.candidates if each.state == "diverged"]
-    merits = [merit(summary.metric, each.rung_scores[0]) for each in scored]
+    keys = [(len(each.rung_scores), merit(summary.metric, each.rung_scores[-1])) for each in scored]
+    places = {key: place for place, key in enumerate(sorted(keys))}
+    merits: list[float] = [places[key] for key in keys]
     tried = [each.params for each in (*scored, *diverged)]
     shares = importances(tried, merits + [-math.inf] * len(diverged))
     if not shares:
@@ -145,7 +147,7 @@ def _parameters(sweep: ReportedSweep) -> Iterator[Block]:
     if shares:
         yield Figure(
             f"{sweep.name}-importance",
-            f"Parameter importance for the ranking after {budget}: a rough guide, from "
+            "Parameter importance for the ranking of the candidates: a rough guide, from "
             f"{plural(len(tried), 'candidate')}.",
             partial(figures.importance, shares),
         )

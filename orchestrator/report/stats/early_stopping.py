@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, ndtri, softmax
+from scipy.special import exprel, logsumexp, ndtri, softmax
 
 from orchestrator.scores.ranks import normal_scores
 
@@ -39,7 +39,8 @@ def check_rungs(candidates: Sequence[Sequence[float]], full: int) -> list[RungCh
         return []
     finishers.sort(key=lambda number: -candidates[number][full])
     judges = finishers[: min(len(finishers) // 2, _MOST_JUDGES)]
-    lead = candidates[finishers[0]][full] - candidates[finishers[1]][full]
+    best, *others = dict.fromkeys(candidates[number][full] for number in finishers)
+    lead = best - others[0] if others else 0
     return [_check(candidates, rung, judges, lead) for rung in range(full)]
 
 
@@ -50,7 +51,7 @@ def chance_of_a_miss(checks: Sequence[RungCheck]) -> float:
 def _check(
     candidates: Sequence[Sequence[float]], rung: int, judges: list[int], lead: float
 ) -> RungCheck:
-    """`lead` is how far the best final score lies above the second best."""
+    """`lead` is how far the best final score lies above the next lower one."""
     scored = [number for number, scores in enumerate(candidates) if len(scores) > rung]
     logits = _STRENGTHS * normal_scores(np.array([candidates[number][rung] for number in scored]))
     continued = np.array([len(candidates[number]) > rung + 1 for number in scored])
@@ -62,7 +63,7 @@ def _check(
         totals.append(logsumexp(logits[:, left], axis=1))
     weights, shortfall = softmax(likelihood), logsumexp(logits, axis=1) - totals[0]
     # What the model expects of `lead`, in units of its noise, gives the noise's scale.
-    expected = (totals[0] - totals[1]) / -np.expm1(totals[1] - totals[0])
+    expected = 1 / exprel(totals[1] - totals[0])
     return RungCheck(
         scored=len(scored),
         continued=int(continued.sum()),
