@@ -18,8 +18,15 @@ from matplotlib.figure import Figure
 from benchmarks.whole_sweep import measure
 
 SEEDS = {"cifar10": range(10, 20), "fashion-mnist": range(10, 15)}
-# Candidates for each side. A round takes turns between them, as a machine's speed can drift.
-ROUNDS = ({"one-fold": 100, "sweep": 30}, {"one-fold": 30, "sweep": 15})
+# Each round is a task and each side's candidates. They take turns, as a machine's speed drifts.
+ROUNDS = (
+    ("cifar10", {"one-fold": 100, "sweep": 30}),
+    ("fashion-mnist", {"one-fold": 100, "sweep": 30}),
+    ("fashion-mnist", {"sweep": 60}),
+    ("cifar10", {"sweep": 15}),
+    ("fashion-mnist", {"one-fold": 30}),
+    ("cifar10", {"one-fold": 30}),
+)
 NAMES = {"one-fold": "ASHA on one fold", "sweep": "sweep"}
 
 
@@ -28,7 +35,7 @@ def read(file: Path) -> list[dict]:
 
 
 def add_missing_runs(file: Path) -> None:
-    for budgets, task in product(ROUNDS, SEEDS):
+    for task, budgets in ROUNDS:
         for seed, (kind, candidates) in product(SEEDS[task], budgets.items()):
             which = {"task": task, "kind": kind, "candidates": candidates, "seed": seed}
             if not any(which.items() <= run.items() for run in read(file)):
