@@ -29,7 +29,7 @@ SMALL = {
     },
     "train": {"epochs": 9},
 }
-# Other images, another network, another optimiser and longer training. Nothing was tuned on it.
+# Other images, another network, another optimiser and longer training.
 FASHION = {
     "data": {"name": "fashion-mnist", "limit": 6000, "size": 20, "test": 0.7, "folds": 5},
     "model": {"name": "classic-cnn", "filters": {"choices": [4, 8, 12, 16], "default": 8}},

@@ -21,7 +21,7 @@ SPACE = Space({"train.warmup": Range(low=0.0, high=1.0, default=0.5)}, {})
 
 def search(score, candidates, epochs=9, seed=0):
     """`score` takes a candidate's number, its value from 0 to 1, and the epochs trained."""
-    state = SearchState(make_rungs(epochs, 1), 10_000)
+    state = SearchState(make_rungs(epochs, 1, pretrained=True), 10_000)
     sampler = Sampler(SPACE, Search(sampler="random", seed=seed), lambda params: True)
 
     def train(trial):

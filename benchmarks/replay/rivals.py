@@ -1,6 +1,7 @@
 """Other ways to search, with a table's rows as their candidates."""
 
 import heapq
+import logging
 from datetime import datetime
 from unittest import mock
 
@@ -57,7 +58,7 @@ class OneFoldAsha(LockstepAsha):
 class AshaCqr:
     """Syne Tune's ASHA with conformal quantile regression, which chooses among the unused rows.
 
-    It needs `pip install --no-deps syne-tune dill`.
+    It needs `pip install --no-deps syne-tune dill xgboost-cpu`.
     """
 
     def __init__(self, table: Table, seed: int, slots: int) -> None:
@@ -102,6 +103,7 @@ class AshaCqr:
 
         space = {key: domain(each) for key, each in self.table.space.dimensions.items()}
         epochs = self.table.curves.shape[2]
+        logging.getLogger("syne_tune").setLevel(logging.ERROR)  # it warns of its own arguments
         return ASHACQR(space, "error", "epoch", max_t=epochs, random_seed=self.seed)
 
     def _pick(self, scheduler) -> int:

@@ -77,7 +77,7 @@ class Replay(Sampler):
         return dict(zip(self.space.dimensions, self.table.points[rows].T, strict=True))
 
     def _rungs(self, epochs: int, folds: int) -> list[Rung]:
-        return make_rungs(epochs, folds)
+        return make_rungs(epochs, folds, pretrained=self.table.pretrained)
 
     def _scheduler(self) -> Scheduler:
         return Scheduler(self)

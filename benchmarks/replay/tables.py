@@ -4,6 +4,7 @@ A line of a table is a candidate: `params`, `epoch_seconds`, and its curves as `
 or for one split as `val_accuracy[epoch]` or `error[epoch]`. Its true quality is the mean of `test`,
 or without that its last score. It may have `val_loss[epoch]` and `train_loss[epoch]`.
 Keys that are also under `labels` have values with no order.
+A table with the key `pct_to_freeze` is of pretrained models.
 """
 
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ class Table:
     space: Space
     points: np.ndarray  # (rows, keys): a choice's index, or a range's rank from 0 to 1
     validation_images: int
+    pretrained: bool
 
     @classmethod
     def read(cls, file: Path) -> "Table":
@@ -64,6 +66,7 @@ class Table:
             space=Space(dimensions, {}),
             points=np.array(columns, float).T,
             validation_images=_FOLD_IMAGES if "test" in rows else _SPLIT_IMAGES,
+            pretrained="pct_to_freeze" in rows["params"][0],
         )
 
     def __len__(self) -> int:

@@ -166,7 +166,7 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
         data=_data_facts(study, dataset, split),
         origin=model.origin,
         study=study,
-        rungs=_rungs(study),
+        rungs=_rungs(study, model.origin != "scratch"),
     )
     attempts = () if stored is None else stored.ids
     return Prepared(sweep, folder, dataset, split, about, assets, None, attempts)
@@ -181,10 +181,10 @@ def _metric(study: Study, dataset: Dataset) -> str:
     return metric
 
 
-def _rungs(study: Study) -> list[Rung]:
+def _rungs(study: Study, pretrained: bool) -> list[Rung]:
     if study.space.size == 1 or not study.search.early_stopping:
         return [Rung(study.epochs, study.data.folds)]
-    return make_rungs(study.epochs, study.data.folds, study.search.min_epochs)
+    return make_rungs(study.epochs, study.data.folds, study.search.min_epochs, pretrained)
 
 
 def _data_facts(study: Study, dataset: Dataset, split: Split) -> DataFacts:

@@ -37,14 +37,19 @@ class Promote(NamedTuple):
     audit: bool = False  # it was pruned, and goes on only as a check
 
 
-def make_rungs(epochs: int, folds: int, min_epochs: int | None = None) -> list[Rung]:
-    """27 epochs and 5 folds give 1, 3, 9 and 27 epochs on one fold, then 2 folds, then all 5."""
+def make_rungs(
+    epochs: int, folds: int, min_epochs: int | None = None, pretrained: bool = False
+) -> list[Rung]:
+    """27 epochs and 5 folds give 3, 9 and 27 epochs on one fold, then 2 folds, then all 5.
+
+    A pretrained model shows its worth sooner, so it gets one more rung, of 1 epoch.
+    """
     first = min(min_epochs or max(round(epochs / REDUCTION**2), 1), epochs)
     lengths = [epochs]
     while (shorter := round(lengths[-1] / REDUCTION)) >= 1.5 * first:
         lengths.append(shorter)
     lengths.append(first)
-    if min_epochs is None and first >= REDUCTION:
+    if pretrained and min_epochs is None and first >= REDUCTION:
         lengths.append(round(first / REDUCTION))
     counts = [2] if folds > 2 else []
     while counts and counts[-1] * REDUCTION < folds:

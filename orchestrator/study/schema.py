@@ -30,7 +30,8 @@ class Search(Settings):
     early_stopping: bool = True
     """If false, every candidate trains in full on every fold."""
     min_epochs: int | None = Field(None, ge=1)
-    """The first rung. Default: a ninth of `train.epochs`, or from 23 epochs on a 27th."""
+    """The first rung. Default: a ninth of `train.epochs`, or for a pretrained model
+    with 23 or more, a 27th."""
     max_parameters: int | None = Field(None, ge=1)
     """Larger models are ruled out before they train, and do not count as candidates."""
     max_latency: Milliseconds | None = None
