@@ -22,10 +22,6 @@ SEEDS = {"cifar10": range(10, 20), "fashion-mnist": range(10, 15)}
 ROUNDS = (
     ("cifar10", {"one-fold": 100, "sweep": 30}),
     ("fashion-mnist", {"one-fold": 100, "sweep": 30}),
-    ("cifar10", {"sweep": 15}),
-    ("fashion-mnist", {"sweep": 15}),
-    ("fashion-mnist", {"one-fold": 30}),
-    ("cifar10", {"one-fold": 30}),
 )
 NAMES = {"one-fold": "ASHA on one fold", "sweep": "sweep"}
 
