@@ -58,7 +58,8 @@ class OneFoldAsha(LockstepAsha):
 class AshaCqr:
     """Syne Tune's ASHA with conformal quantile regression, which chooses among the unused rows.
 
-    It needs `pip install --no-deps syne-tune dill xgboost-cpu`.
+    It needs `pip install --no-deps --target DIR syne-tune dill xgboost-cpu`, and DIR in PYTHONPATH.
+    In the project's own environment, its unmet requirements would break the cluster tests.
     """
 
     def __init__(self, table: Table, seed: int, slots: int) -> None:
