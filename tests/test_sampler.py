@@ -39,7 +39,9 @@ def test_a_guided_sampler_follows_the_scores(best, sampler):
     guided = search(RATE, lambda params: -distance(params), 40, sampler=sampler)
     blind = search(RATE, lambda params: -distance(params), 40, sampler="random")
     assert guided[0] == blind[0] == {"train.lr": 1e-3}
-    assert np.mean([distance(p) for p in guided[20:]]) < 0.6 * np.mean(list(map(distance, blind)))
+    # The Gaussian process soon covers the best stretch of a single range, and then moves on.
+    chosen = guided[6:14] if sampler == "gp" else guided[20:]
+    assert np.mean([distance(p) for p in chosen]) < 0.6 * np.mean(list(map(distance, blind)))
 
 
 def test_proposals_depend_on_the_seed_alone():
@@ -138,5 +140,11 @@ def test_proposals_stay_guided_when_a_limit_rules_out_the_most_promising():
     def accepts(params):
         return params["train.lr"] < 1e-2
 
-    proposed = search(RATE, lambda params: 1 + np.log10(params["train.lr"]) / 5, 24, accepts)
-    assert np.median([params["train.lr"] for params in proposed[8:]]) > 2e-3
+    proposed = search(RATE, lambda params: 1 + np.log10(params["train.lr"]) / 5, 11, accepts)
+    assert np.median([params["train.lr"] for params in proposed[6:]]) > 2e-3
+
+
+def test_proposals_do_not_pile_up_at_the_best_end_of_a_range():
+    proposed = search(RATE, lambda params: -np.log10(params["train.lr"]) / 5, 16)
+    rates = np.log10([[params["train.lr"]] for params in proposed])
+    assert all(np.abs(rates[at] - rates[:at]).min() > 0.099 for at in range(6, 16))

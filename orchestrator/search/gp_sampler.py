@@ -16,6 +16,9 @@ from orchestrator.search.unit_cube import Columns, UnitCube
 
 _DRAWS = 256  # from the whole space, and as many again near the best candidates
 _PARENTS = 5  # how many those are
+# From any that was tried, as a share of a range. Candidates train from the same seeds, so a nearer
+# one would only repeat that one's result, which the model would take for confirmation.
+_LEAST_DISTANCE = 0.025
 # The slots have the cores, so more threads would only wait for each other.
 one_thread = ThreadpoolController().wrap(limits=1)
 
@@ -63,7 +66,7 @@ class GaussianProcessSampler(BaseSampler):
         pool = self._pool(self.cube.columns([each.params for each in best]))
         points = self.cube.points(pool)
         promise, to_tried = model.expected_improvement(points), cdist(points, model.points).min(1)
-        promise[to_tried == 0] = -1
+        promise[to_tried < _LEAST_DISTANCE] = -1
         while True:
             pick = promise.argmax()
             yield {key: float(each[pick]) for key, each in pool.items() if not np.isnan(each[pick])}
