@@ -8,7 +8,7 @@ import torch
 
 from tests.meta_device import pretend_gpu
 from tests.studies import invent_weights, write_model
-from tests.test_training import RECIPES, trial
+from tests.test_training import EVERY_AUGMENTATION, RECIPES, trial
 from trainables.data.dataset import open_dataset
 from trainables.data.loading import load_dataset
 from trainables.data.spec import DataSpec
@@ -71,7 +71,7 @@ def test_several_labels_an_image_train_without_the_host(gpu, workspace):
     images = random.integers(0, 255, (40, 8, 8, 3), np.uint8)
     np.savez("several.npz", images=images, labels=random.integers(0, 2, (40, 3)))
     entry = load_dataset(DataSpec(path="several.npz")).entry
-    job = trial(32, epochs=1, mixup=0.2, class_weights="balanced", crop=1, padding="zeros")
+    job = trial(32, epochs=1, class_weights="balanced", padding="zeros", **EVERY_AUGMENTATION)
     assert run(replace(job, images=entry, validation=np.arange(32, 40))).done
 
 

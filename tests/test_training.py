@@ -47,12 +47,27 @@ def run(job):
     return run_job(job, link, 1), link
 
 
+EVERY_AUGMENTATION = {
+    "crop": 1,
+    "resized_crop": 0.5,
+    "rotation": 20,
+    "quarter_turns": True,
+    "colour_jitter": 0.3,
+    "hue_jitter": 0.1,
+    "trivial_augment": True,
+    "cutout": 2,
+    "mixup": 0.2,
+    "cutmix": 1,
+}
 RECIPES = [
     {},
     {"optimizer": "sgd", "lr": 0.05, "nesterov": True, "schedule": "cosine", "weight_decay": 5e-4},
     {"optimizer": "adam", "lr": 0.01, "schedule": "step", "patience": 2, "validate_every": 2},
     {"optimizer": "adamw", "lr": 0.01, "mixup": 0.2, "cutout": 2, "crop": 1, "flip": True},
     {"class_weights": "balanced", "tta": True, "freeze": 0.2, "head_lr_scale": 3},
+    {"resized_crop": 0.8, "rotation": 10, "colour_jitter": 0.2, "cutmix": 0.2, "layer_decay": 0.9},
+    {"trivial_augment": True, "cutmix": 0.1, "mixup": 0.1, "ema_decay": 0.9},
+    {"ema_decay": 0.99, "patience": 2, "validate_every": 2, "freeze": 0.2},
     {"loss": "squared_error", "normalise": "none"},
 ]
 

@@ -1,4 +1,4 @@
-"""Packing a run request for a cluster's head, with the study and model files that it names."""
+"""Packing a run request for a cluster's head, with the study and code files that it names."""
 
 import copy
 import json
@@ -15,13 +15,14 @@ from orchestrator.study.files import (
     read_study,
     shipped_studies,
 )
+from orchestrator.study.functions import rename_functions
 from orchestrator.study.loading import parse_parent
-from orchestrator.study.merging import with_absolute_paths
+from orchestrator.study.merging import absolute_function, with_absolute_paths
 from orchestrator.study.resolving import within
 from orchestrator.study.schema import StudyFile
 from trainables import cache
 from trainables.errors import InputError
-from trainables.models.custom import code_files, is_custom
+from trainables.user_code import code_files, is_custom
 
 REQUEST_FILE = "order.json"  # keep this name: the head may run another version
 
@@ -36,7 +37,7 @@ def pack(folder: Path, studies: Sequence[str], options: Mapping[str, Any]) -> No
 
 
 class _Packer:
-    """Copies studies into one folder, where `from` finds them, and each model into a subfolder."""
+    """Copies studies into one folder, where `from` finds them, and their code into subfolders."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -69,9 +70,13 @@ class _Packer:
         layer = copy.deepcopy(layer)
         model, data = layer.get("model"), layer.get("data")
         if isinstance(model, str):
-            layer["model"] = self._model(model, beside)
+            layer["model"] = self._code("model.name", model, beside)
         elif isinstance(model, dict) and isinstance(model.get("name"), str):
-            model["name"] = self._model(model["name"], beside)
+            model["name"] = self._code("model.name", model["name"], beside)
+        if isinstance(train := layer.get("train"), dict):
+            layer["train"] = rename_functions(
+                train, lambda key, name: self._code(f"train.{key}", name, beside)
+            )
         # Images stay where they are, and `~` is the head's home.
         if isinstance(data, dict) and not str(data.get("path", "~")).startswith("~"):
             data["path"] = _data_path(data["path"], beside)
@@ -79,14 +84,13 @@ class _Packer:
             layer["from"] = self._parent(parent, beside)
         return layer
 
-    def _model(self, name: str, beside: Path) -> str:
+    def _code(self, key: str, name: str, beside: Path) -> str:
         if not is_custom(name):
             return name
-        absolute = with_absolute_paths({"model": name}, beside)["model"]["name"]
-        path, function = absolute.rsplit(":", 1)
-        file, place = Path(path), Path(f"model-{cache.key(path)}")
+        path, function = absolute_function(name, beside).rsplit(":", 1)
+        file, place = Path(path), Path(f"code-{cache.key(path)}")
         if not file.is_file():
-            raise InputError(f"model.name: there is no file {file}")
+            raise InputError(f"{key}: there is no file {file}")
         for each in code_files(file):
             target = self.folder / place / each.relative_to(file.parent)
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -18,6 +18,7 @@ from orchestrator.state.search_state import Rung
 from orchestrator.state.summary import About, DataFacts, Images
 from orchestrator.state.sweep_state import SweepState
 from orchestrator.state.workspace import SweepFolder, Workspace, owner
+from orchestrator.study.functions import store_functions
 from orchestrator.study.loading import Sweep
 from orchestrator.study.resolving import within
 from orchestrator.study.schema import Study
@@ -31,10 +32,11 @@ from trainables.data.splits import Split, make_split
 from trainables.errors import InputError
 from trainables.jobs import REFIT, TrainJob
 from trainables.models.options import ModelOptions
+from trainables.training.recipe import Recipe
 
 
 class Assets:
-    """A model's weights and code, as cache entries.
+    """A model's weights and code, and the code of a recipe's own functions, as cache entries.
 
     They are fetched once, so that editing a model's file during a run changes nothing.
     """
@@ -42,6 +44,7 @@ class Assets:
     def __init__(self, study: Study) -> None:
         self._fetched: dict[Hashable, dict[str, str]] = {}
         self.code = self.of(study.candidate({})[0]).get("code")
+        self.recipe_code = store_functions(study.functions)
         # Fetch for every searched model choice too, so that missing weights fail before any
         # training.
         for key, dimension in study.space.dimensions.items():
@@ -52,6 +55,9 @@ class Assets:
         if model.assets_key not in self._fetched:
             self._fetched[model.assets_key] = model.fetch_assets()
         return self._fetched[model.assets_key]
+
+    def of_recipe(self, recipe: Recipe) -> dict[str, str]:
+        return {key: self.recipe_code[key][name] for key, name in recipe.functions.items()}
 
 
 @dataclass(frozen=True)
@@ -88,6 +94,7 @@ class Prepared:
         extras = {
             "given": sorted(self.sweep.given),
             "code": self.assets.code,
+            "recipe_code": self.assets.recipe_code,
             "attempts": self.attempts,
         }
         return self.about.model_dump(mode="json") | extras
@@ -115,7 +122,7 @@ class Prepared:
         refit = fold == REFIT
         return TrainJob(
             images=self.dataset.entry,
-            assets=self.assets.of(model),
+            assets=self.assets.of(model) | self.assets.of_recipe(recipe),
             model=model,
             recipe=recipe,
             metric=self.about.metric,
@@ -140,7 +147,7 @@ def prepare(sweep: Sweep, workspace: Workspace, observer: Observer) -> Prepared:
         metric = _metric(study, dataset)
 
         if stored is not None:
-            changed = changes(stored, sweep, dataset.fingerprint, assets.code)
+            changed = changes(stored, sweep, dataset.fingerprint, assets.code, assets.recipe_code)
             if changed and stored.has_work:
                 raise InputError(
                     "a sweep of this name exists, and its results would not be comparable:\n"

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.state.sweep_state import SweepState
+from orchestrator.study.functions import ByFunction
 from orchestrator.study.loading import Sweep
 from orchestrator.study.merging import SECTIONS
 from orchestrator.study.schema import Study
 from trainables.data.spec import READING_KEYS
-from trainables.models.custom import is_custom
+from trainables.training.recipe import FUNCTION_ARGUMENTS, Recipe
+from trainables.user_code import is_custom
 
 # Keys that may change on resuming: budgets, and those for reading data, which is compared by its
 # fingerprint instead.
@@ -42,7 +44,9 @@ def changed_ranges(before: Study, now: Study) -> dict[str, Any]:
     return {key: new[key] for key in sorted(alike) if old[key] != new[key]}
 
 
-def changes(stored: SweepState, sweep: Sweep, fingerprint: str, code: str | None) -> list[str]:
+def changes(
+    stored: SweepState, sweep: Sweep, fingerprint: str, code: str | None, recipe_code: ByFunction
+) -> list[str]:
     """A line for each difference that keeps the stored sweep from being resumed."""
     before, now = _comparable(stored.about.study), _comparable(sweep.study)
     # A key that is new and left to its default came with a later version, and changes nothing.
@@ -60,11 +64,18 @@ def changes(stored: SweepState, sweep: Sweep, fingerprint: str, code: str | None
         )
     if code != stored.code:
         changed.append("model: its code has changed")
+    for key in FUNCTION_ARGUMENTS:
+        was, entries = stored.recipe_code.get(key, {}), recipe_code.get(key, {})
+        if was.keys() != entries.keys():
+            changed.append(f"train.{key}: a function of your own has been added or removed")
+        elif was != entries:
+            changed.append(f"train.{key}: its code has changed")
     return changed
 
 
 def _comparable(study: Study) -> dict[str, Any]:
-    values = flatten(study)
+    # A recipe that was stored before a key existed trains with that key's default.
+    values = {f"train.{key}": value for key, value in Recipe()} | flatten(study)
     if is_custom(values["model.name"]):
         values["model.name"] = Path(values["model.name"]).name
     return values

@@ -10,12 +10,11 @@ import numpy as np
 
 from orchestrator.scores.ranks import normal_scores
 from orchestrator.state.search_state import RungScore, SearchState
+from trainables.training.recipe import AUGMENTATIONS, MIXING
 
 # Candidates that differ in one of these have losses on different scales.
-_LOSS_KEYS = frozenset(
-    {"train.loss", "train.label_smoothing", "train.class_weights", "train.mixup"}
-)
-_AUGMENTATION_KEYS = frozenset({"train.cutout", "train.crop"})  # likewise, for the training loss
+_LOSS_KEYS = {f"train.{key}" for key in ("loss", "label_smoothing", "class_weights", *MIXING)}
+_AUGMENTATION_KEYS = {f"train.{key}" for key in AUGMENTATIONS}  # likewise, for the training loss
 # Standard errors of score that a lead of one standard deviation in the training loss is worth.
 _TRAINING_WEIGHT = 10  # after one epoch; 1.9 after three, and 0.4 after nine
 

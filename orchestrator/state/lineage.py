@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.state.sweep_state import SweepState
 from orchestrator.state.workspace import SweepFolder, Workspace
+from orchestrator.study.functions import rename_functions
 from orchestrator.study.schema import Study
 from trainables.errors import SweepError
 
@@ -19,7 +20,12 @@ def inherited_config(workspace: Workspace, name: str) -> dict[str, Any] | None:
         return None
     number = state.won["number"]
     sections = state.about.study.inherited_config(state.candidates[number].params)
-    if state.code is not None:  # the winner's own copy, as the file may have moved or changed
+    # Code comes from the winner's own copy, as the files may have moved or changed.
+    copies = folder.winner(number) / "evidence" / "code"
+    sections["train"] = rename_functions(
+        sections["train"], lambda key, name: str(copies / key / Path(name).name)
+    )
+    if state.code is not None:
         file = Path(sections["model"]["name"]).name
         sections["model"]["name"] = str(folder.winner(number) / "model" / "code" / file)
     return sections

@@ -22,6 +22,7 @@ from typing import Any, Self
 from orchestrator.state.ledger import Event, Ledger
 from orchestrator.state.search_state import FoldScore, SearchState
 from orchestrator.state.summary import About, Best, CandidateSummary, Summary, SweepStatus
+from orchestrator.study.functions import ByFunction
 from trainables.jobs import REFIT, Epoch
 from trainables.metrics import merit
 
@@ -33,6 +34,7 @@ class SweepState(SearchState):
         self.from_scratch = self.about.origin == "scratch"
         self.given: frozenset[str] = frozenset(created.data["given"])
         self.code: str | None = created.data["code"]
+        self.recipe_code: ByFunction = created.data.get("recipe_code", {})
         self.ids: tuple[str, ...] = (*created.data.get("attempts", ()), self.about.id)
         self.started: dict[str, Any] = {}  # the data of the latest event of each kind
         self.ended: dict[str, Any] | None = None

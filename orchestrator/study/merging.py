@@ -6,26 +6,35 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.study.files import Document, parse_yaml
+from orchestrator.study.functions import rename_functions
 from orchestrator.study.resolving import within
 from trainables.data.spec import READING_KEYS
 from trainables.errors import InputError
-from trainables.models.custom import is_custom
+from trainables.user_code import is_custom
 
 SECTIONS = ("data", "model", "train", "search")
 _SPLIT_KEYS = ("test", "folds", "validation", "limit", "seed")
 
 
 def with_absolute_paths(layer: Document, folder: Path) -> Document:
-    """A copy without empty sections, and with data and model paths resolved against `folder`."""
+    """A copy without empty sections, and with data and code paths resolved against `folder`."""
     layer = {key: copy.copy(value) for key, value in layer.items() if value is not None}
     if isinstance(layer.get("model"), str):
         layer["model"] = {"name": layer["model"]}
     if isinstance(path := layer.get("data", {}).get("path"), str | int):
         layer["data"]["path"] = _absolute(str(path), folder)
     if isinstance(name := layer.get("model", {}).get("name"), str) and is_custom(name):
-        file, function = name.rsplit(":", 1)
-        layer["model"]["name"] = f"{_absolute(file, folder)}:{function}"
+        layer["model"]["name"] = absolute_function(name, folder)
+    if "train" in layer:
+        layer["train"] = rename_functions(
+            layer["train"], lambda _, name: absolute_function(name, folder)
+        )
     return layer
+
+
+def absolute_function(name: str, folder: Path) -> str:
+    file, function = name.rsplit(":", 1)
+    return f"{_absolute(file, folder)}:{function}"
 
 
 def _absolute(path: str, folder: Path) -> str:

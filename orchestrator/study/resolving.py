@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.study.files import Document
+from orchestrator.study.functions import without_folders
 from orchestrator.study.schema import Study
 from orchestrator.study.space import Choices, Dimension, Range, dimension_of
 from trainables.data.spec import DataSpec
@@ -47,8 +48,10 @@ def resolve(document: Document) -> Study:
     train, _ = _section("train", document.get("train", {}), Recipe, defaults)
     if not kind.has_epochs:  # ignore `train`, which is there for other variants
         train, _ = _section("train", {}, Recipe, defaults)
+    train, functions = without_folders(train)
     with within(""):
-        study = Study.model_validate(document | {"model": model, "train": train})
+        filled = {"model": model, "train": train, "functions": functions}
+        study = Study.model_validate(document | filled)
     scores = study.published.scores if study.published else {}
     if percent := [name for name, score in scores.items() if score > 1 and name != "loss"]:
         raise InputError(f"published.scores.{percent[0]}: write a fraction, such as 0.8655")
@@ -139,4 +142,11 @@ def _sentence(problems: list[ErrorDetails], searchable: bool) -> str:
 
 
 def _names_a_type(part: str) -> bool:
-    return "[" in part or part in ("int", "float", "str", "constrained-float", "constrained-int")
+    return "[" in part or part in (
+        "int",
+        "float",
+        "str",
+        "constrained-float",
+        "constrained-int",
+        "constrained-str",
+    )

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from orchestrator.study.functions import ByFunction, rename_functions
 from orchestrator.study.milliseconds import Milliseconds
 from orchestrator.study.space import Params, Space, dimension_of
 from trainables.data.spec import DataSpec
@@ -81,6 +82,7 @@ class Study(Settings):
     search: Search = Search()
     published: Published | None = None
     inherited: Inheritance | None = None
+    functions: ByFunction = Field(default_factory=dict)  # with the folders that `train` leaves out
 
     @cached_property
     def space(self) -> Space:
@@ -137,7 +139,8 @@ class Study(Settings):
 
     def inherited_config(self, params: Params) -> dict[str, dict[str, Any]]:
         """The sections that `from` inherits. `train` is empty for a model without epochs."""
-        return self.fixed_at(params) | ({} if self.has_epochs else {"train": {}})
+        fixed = self.fixed_at(params)
+        return fixed | {"train": self._with_folders(fixed["train"]) if self.has_epochs else {}}
 
     def candidate(self, params: Params) -> tuple[ModelOptions, Recipe]:
         fixed = self.fixed_at(params)
@@ -147,13 +150,19 @@ class Study(Settings):
 
     def document(self, params: Params | None = None) -> dict[str, Any]:
         """As a study file; with `params`, one that trains just that candidate."""
-        document = self.model_dump(mode="json", exclude_none=True, exclude={"inherited"})
+        document = self.model_dump(
+            mode="json", exclude_none=True, exclude={"inherited", "functions"}
+        )
         if params is not None:
             document |= self.fixed_at(params)
             document["search"] = self.search.model_dump(include={"metric", "seed"})
+        document["train"] = self._with_folders(document["train"])
         if not self.has_epochs:
             del document["train"]
         return document
+
+    def _with_folders(self, train: dict[str, Any]) -> dict[str, Any]:
+        return rename_functions(train, lambda key, name: self.functions[key][name])
 
 
 def study_of(sweep: str) -> str:

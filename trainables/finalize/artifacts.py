@@ -8,6 +8,7 @@ from trainables.inference.latency import model_latency_ms
 from trainables.inference.predictor import Card, Predictor
 from trainables.jobs import ArtifactsJob, ArtifactsResult
 from trainables.learner import Learner
+from trainables.user_code import copy_code
 
 
 def make_artifacts(job: ArtifactsJob, learner: Learner) -> ArtifactsResult:
@@ -20,6 +21,8 @@ def make_artifacts(job: ArtifactsJob, learner: Learner) -> ArtifactsResult:
         evidence_folder.mkdir()
         Predictor(model, card).save(model_folder, learner.assets)
         job.evidence.save(evidence_folder)
+        for key in job.final.recipe.functions:  # for studies that take their values `from` it
+            copy_code(learner.assets[key], evidence_folder / "code" / key)
         gather_pictures(model, dataset, job.evidence).save(evidence_folder)
         files = {
             file.relative_to(scratch).as_posix(): file.read_bytes()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +22,7 @@ from trainables.models.catalogue import parse_options
 from trainables.models.classifier import Classifier, Views, build_classifier, channels_last
 from trainables.stacking import stacked
 from trainables.training.device import pick_device
+from trainables.user_code import copy_code
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,7 @@ class Predictor:
         (folder / "weights.safetensors").write_bytes(save(copies))
         (folder / "card.json").write_bytes(_CARD.dump_json(self.card, indent=2))
         if "code" in assets:
-            ignored = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(assets["code"], folder / "code", ignore=ignored)
+            copy_code(assets["code"], folder / "code")
 
     def predict(self, *paths: str | os.PathLike[str]) -> list[Prediction]:
         """For image files of any size, or folders of them."""

@@ -5,6 +5,54 @@ import functools
 import torch
 from torch import Tensor
 
+from trainables.training import colour, geometry
+from trainables.training.mixing import random_spans
+from trainables.training.recipe import Recipe
+from trainables.training.trivial_augment import trivial_augment
+from trainables.training.user_functions import UserFunction
+
+
+def augment_images(
+    recipe: Recipe, pixels: Tensor, mirrored: Tensor, own: UserFunction | None = None
+) -> Tensor:
+    """All that the recipe does to uint8 (N, H, W, C) images before they are mixed."""
+    reflect = recipe.padding == "reflect"
+    reach = min(pixels.shape[1:3]) // 16 if recipe.crop is None else recipe.crop
+    if reach or recipe.flip:
+        pixels = shift_and_flip(pixels, mirrored, reach, reflect)
+    if recipe.resized_crop < 1 or recipe.rotation or recipe.quarter_turns:
+        pixels = _crop_and_turn(recipe, pixels, reflect)
+    if recipe.trivial_augment:
+        pixels = trivial_augment(pixels, reflect)
+    if recipe.colour_jitter:
+        for adjust in (colour.brightness, colour.contrast, colour.saturation):
+            pixels = adjust(pixels, 1 + _up_to(recipe.colour_jitter, pixels))
+    if recipe.hue_jitter:
+        pixels = colour.hue(pixels, _up_to(recipe.hue_jitter, pixels))
+    if own is not None:
+        images = pixels.permute(0, 3, 1, 2).contiguous() / 255
+        images = own(images, shape=images.shape, meaning="the images, from 0 to 1")
+        pixels = 255 * images.permute(0, 2, 3, 1).contiguous()
+    return cutout(pixels, recipe.cutout) if recipe.cutout else pixels
+
+
+def _up_to(limit: float, pixels: Tensor) -> Tensor:
+    """A random amount for each image, from -limit to limit."""
+    return torch.empty(len(pixels), device=pixels.device).uniform_(-limit, limit)
+
+
+def _crop_and_turn(recipe: Recipe, pixels: Tensor, reflect: bool) -> Tensor:
+    """In one resampling, as each blurs the image a little."""
+    degrees = _up_to(recipe.rotation, pixels)
+    if recipe.quarter_turns:
+        degrees += 90 * torch.randint(4, degrees.shape, device=pixels.device)
+    matrices = geometry.rotation(pixels, degrees)
+    if recipe.resized_crop < 1:
+        matrices = geometry.with_random_crops(matrices, recipe.resized_crop)
+    # An upright box lies inside the image, and zeros would only darken its rim.
+    upright = not (recipe.rotation or recipe.quarter_turns)
+    return geometry.warp(pixels, matrices, reflect or upright)
+
 
 def shift_and_flip(pixels: Tensor, mirrored: Tensor, reach: int, reflect: bool) -> Tensor:
     """Shift each (H, W, C) image by up to `reach` pixels and flip the `mirrored`, in one gather."""
@@ -37,17 +85,7 @@ def _moves(length: int, reach: int, device: torch.device) -> tuple[Tensor, Tenso
 def cutout(pixels: Tensor, side: int) -> Tensor:
     """Grey out a square whose centre is anywhere in the image."""
     count, height, width, _ = pixels.shape
-
-    def covered(length: int) -> Tensor:
-        start = torch.randint(length, (count, 1), device=pixels.device) - side // 2
-        offsets = torch.arange(length, device=pixels.device) - start
-        return (offsets >= 0) & (offsets < side)
-
-    square = covered(height)[:, :, None] & covered(width)[:, None, :]
+    rows = random_spans(count, height, side, pixels.device)
+    columns = random_spans(count, width, side, pixels.device)
+    square = rows[:, :, None] & columns[:, None, :]
     return pixels.masked_fill(square[..., None], 128)
-
-
-def mix(values: Tensor, share: Tensor) -> Tensor:
-    """Blend each row with the one before it. Batches are shuffled, so that is a random partner."""
-    values = values.float()
-    return share * values + (1 - share) * values.roll(1, 0)

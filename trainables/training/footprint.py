@@ -74,7 +74,7 @@ def _trace(model: torch.nn.Module, recipe: Recipe, shape: Shape, device: Device)
     for tensor in model.state_dict().values():
         kept.pop(tensor.untyped_storage(), None)
     trained = sum(each.numel() for each in model.parameters() if each.requires_grad)
-    copies = 1 if recipe.optimizer == "sgd" else 2
+    copies = (1 if recipe.optimizer == "sgd" else 2) + bool(recipe.ema_decay)
     return Footprint(4 * (count_parameters(model) + copies * trained), sum(kept.values()) / 2)
 
 

@@ -24,11 +24,13 @@ def maybe_graphed(
     setting = os.environ.get("SWEEP_CUDA_GRAPHS")
     if not step.device.cuda or setting == "0" or not (setting == "1" or link.graphs):
         return step
-    if setting != "1" and not model.built_in:
+    own_code = [] if model.built_in else ["`forward`"]
+    own_code += [f"`train.{key}`" for key in step.recipe.functions]
+    if setting != "1" and own_code:
         _report_no_graphs(
             link,
-            "a graph would repeat whatever your Python code did in one step. If `forward` "
-            "launches the same kernels every time, set SWEEP_CUDA_GRAPHS=1",
+            "a graph would repeat whatever your Python code did in one step. If the same kernels "
+            f"are launched every time by {' and '.join(own_code)}, set SWEEP_CUDA_GRAPHS=1",
         )
         return step
     if not has_memory:

@@ -45,6 +45,14 @@ def hidden_convolutions(network: nn.Module) -> set[nn.Parameter]:
     return {w for w in weights if isinstance(w, nn.Parameter)} - head_parameters(network)
 
 
+def training_batch_norms(network: nn.Module) -> list[nn.Module]:
+    """The batch norms that now update their running statistics."""
+    layers = (
+        each for each in network.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)
+    )
+    return [layer for layer in layers if layer.training and layer.track_running_stats]
+
+
 def raise_batch_norm_momentum(network: nn.Module, steps: int) -> None:
     """Raise batch norm's momentum so that its running statistics settle within a short epoch.
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+import random as python_random
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
@@ -22,15 +23,18 @@ from trainables.models.classifier import (
     count_parameters,
 )
 from trainables.stacking import stacked
+from trainables.training.averaging import WeightAverage, statistics_rows
 from trainables.training.batches import batches_for
 from trainables.training.footprint import estimate_footprint
 from trainables.training.graphs import EAGER_STEPS, maybe_graphed
 from trainables.training.layers import freeze, raise_batch_norm_momentum, skip_redundant_kernels
+from trainables.training.mixing import draw_patches
 from trainables.training.objective import Objective
 from trainables.training.optimizers import Optimizers
 from trainables.training.schedule import rate_factors
 from trainables.training.stand_ins import stand_ins
 from trainables.training.step import Step
+from trainables.training.user_functions import user_functions
 from trainables.training.winograd import use_winograd
 
 SNAPSHOT_SECONDS = 45  # the most work that a crash may cost, beyond the epoch under way
@@ -77,8 +81,12 @@ class NetworkLearner(Learner):
             raise_batch_norm_momentum(self.model.network, self.steps)
         self.optimizers = Optimizers(self.model.network, recipe, self.device)
         labels, classes = self.dataset.labels[job.train], len(self.dataset.classes)
-        objective = Objective(recipe, labels, classes, self.device.where)
-        self.step = Step(self.model, recipe, objective, self.optimizers, self.device)
+        own = user_functions(recipe, self.assets)
+        objective = Objective(recipe, labels, classes, self.device.where, own.get("loss"))
+        self.step = Step(
+            self.model, recipe, objective, self.optimizers, self.device, own.get("augment")
+        )
+        self.average = WeightAverage(self.model, recipe.ema_decay, self._sample, self.device)
         has_memory = footprint.total(self.batch_size) < memory / 2
         self.run_step = maybe_graphed(self.step, job.model, has_memory, link)
         self.untimed_steps = EAGER_STEPS + 1 if self.device.cuda else 0  # while the GPU warms up
@@ -99,6 +107,7 @@ class NetworkLearner(Learner):
             if self._has_work() and time.monotonic() - saved > SNAPSHOT_SECONDS:
                 self.link.send(Snapshot(self._checkpoint()))
                 saved = time.monotonic()
+        self.average.apply()
         done = self._done()
         if done and self.best_weights is not None:
             self.model.load_state_dict(self.best_weights)
@@ -148,7 +157,7 @@ class NetworkLearner(Learner):
         """
         if self._done() or self.job.fold == REFIT:
             return self.job.keep_weights
-        weights = sum(each.nbytes for each in self.model.state_dict().values())
+        weights = sum(t.nbytes for t in (*self.model.state_dict().values(), *self.average.spare))
         sending = (weights + self.optimizers.state_bytes()) / _CHECKPOINT_BYTES_PER_SECOND
         return sending < _PROMOTED_SHARE * self.progress.epochs * self.epoch_seconds
 
@@ -196,9 +205,11 @@ class NetworkLearner(Learner):
         mirrored = (self.mirrored_first[order] ^ bool(epoch % 2)) & recipe.flip
         shares = random.beta(recipe.mixup, recipe.mixup, steps) if recipe.mixup else np.ones(steps)
         scalars = np.stack([rate_factors(recipe, epoch, steps), shares.clip(1 - shares)], 1)
-        arrays = (self.dataset.labels[train[order]], mirrored, scalars.astype(np.float32))
+        patches = draw_patches(recipe, random, order.shape)
+        arrays = (self.dataset.labels[train[order]], mirrored, patches, scalars.astype(np.float32))
         tensors = [torch.from_numpy(array).to(self.device.where) for array in arrays]
 
+        self.average.start_training()
         self.model.train()
         for layer in self.frozen:
             layer.eval()
@@ -210,9 +221,11 @@ class NetworkLearner(Learner):
                 shortcuts.enter_context(stand_ins(self.model, self.device))
             for number, inputs in enumerate(zip(pixels, *tensors, strict=True), 1):
                 self.run_step(*inputs)
+                self.average.update(epoch * steps + number)
                 yield number / steps
 
     def _validate(self) -> dict[str, float]:
+        self.average.apply()
         logits = self._infer(self.job.validation, self.device.autocast())
         scores, progress, metric = self.validate(logits), self.progress, self.job.metric
         rank = (merit(metric, scores[metric]), -scores["loss"])
@@ -242,10 +255,19 @@ class NetworkLearner(Learner):
         with precision:
             return stacked(len(rows), outputs())[0]
 
+    def _sample(self) -> Iterator[torch.Tensor]:
+        """Batches of training images, to measure batch norm's statistics on."""
+        rows = statistics_rows(self.job.train, self.batch_size)
+        for pixels in self.batches(rows, self.batch_size):
+            yield pixels
+            self.link.heartbeat(self.progress.epochs)
+
     def _reseed(self, epoch: int) -> np.random.Generator:
         """Seed torch and a generator from (seed, fold, epoch), so that a pause changes nothing."""
         random = np.random.default_rng([self.job.seed, self.job.fold + 1, epoch])
-        torch.manual_seed(int(random.integers(2**63)))
+        torch.manual_seed(seed := int(random.integers(2**63)))
+        python_random.seed(seed)  # the user's code may draw from these two
+        np.random.seed(seed % 2**32)
         return random
 
     def _normalise(self) -> None:
@@ -261,10 +283,12 @@ class NetworkLearner(Learner):
             self.model.std.copy_(pixels.std(1).clamp(1))
 
     def _checkpoint(self) -> bytes:
+        self.average.apply()
         state = {
             "standing": asdict(self.progress),  # the key in stored checkpoints
             "model": self.model.state_dict(),
             "optimizers": None if self._done() else self.optimizers.state_dict(),
+            "trained_weights": None if self._done() else self.average.spare,
             "best_weights": self.best_weights,
             "best_logits": None if self.best_logits is None else torch.from_numpy(self.best_logits),
         }
@@ -278,6 +302,7 @@ class NetworkLearner(Learner):
         self.model.load_state_dict(state["model"])
         if state["optimizers"] is not None:
             self.optimizers.load_state_dict(state["optimizers"])
+        self.average.restore(state.get("trained_weights"))  # 0.2.0 stored none
         self.best_weights = state["best_weights"]
         if state["best_logits"] is not None:
             self.best_logits = state["best_logits"].cpu().numpy()

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from trainables.training.device import Device
+from trainables.training.layer_decay import rate_scales
 from trainables.training.layers import head_parameters, hidden_convolutions
 from trainables.training.muon import Muon
 from trainables.training.recipe import Recipe
@@ -66,7 +67,7 @@ def _group(
     network: nn.Module, recipe: Recipe
 ) -> dict[tuple[str, float, float], list[nn.Parameter]]:
     """Trainable parameters by (optimiser, peak rate, weight decay)."""
-    head = head_parameters(network)
+    head, scales = head_parameters(network), rate_scales(network, recipe.layer_decay)
     for_muon = hidden_convolutions(network) if recipe.optimizer == "muon" else set()
     kind = "adamw" if recipe.optimizer == "muon" else recipe.optimizer
     decoupled = kind == "adamw"
@@ -78,9 +79,9 @@ def _group(
         if not parameter.requires_grad:
             continue
         if parameter in for_muon:
-            groups["muon", recipe.muon_lr, decay].append(parameter)
+            groups["muon", recipe.muon_lr * scales[parameter], decay].append(parameter)
         else:
-            rate = recipe.lr * (recipe.head_lr_scale if parameter in head else 1)
+            rate = recipe.lr * (recipe.head_lr_scale if parameter in head else scales[parameter])
             groups[kind, rate, 0.0 if decoupled and parameter.ndim < 2 else decay].append(parameter)
     return groups
 

@@ -4,11 +4,13 @@ import torch
 from torch import Tensor
 
 from trainables.models.classifier import Classifier
-from trainables.training import augment
+from trainables.training.augment import augment_images
 from trainables.training.device import Device
+from trainables.training.mixing import mix_images
 from trainables.training.objective import Objective
 from trainables.training.optimizers import Optimizers
 from trainables.training.recipe import Recipe
+from trainables.training.user_functions import UserFunction
 
 
 class Step:
@@ -21,22 +23,20 @@ class Step:
         objective: Objective,
         optimizers: Optimizers,
         device: Device,
+        own_augment: UserFunction | None = None,
     ) -> None:
         self.model, self.recipe, self.device = model, recipe, device
         self.objective, self.optimizers = objective, optimizers
+        self.own_augment = own_augment
         self.totals = torch.zeros(2, device=device.where)  # sums of batch loss and accuracy
 
-    def __call__(self, pixels: Tensor, labels: Tensor, mirrored: Tensor, scalars: Tensor) -> None:
-        """`scalars` holds this step's learning-rate factor and Mixup share."""
-        recipe = self.recipe
+    def __call__(
+        self, pixels: Tensor, labels: Tensor, mirrored: Tensor, patches: Tensor, scalars: Tensor
+    ) -> None:
+        """`patches` are CutMix's areas. `scalars` are the learning-rate factor and Mixup share."""
         factor, share = scalars
-        reach = min(pixels.shape[1:3]) // 16 if recipe.crop is None else recipe.crop
-        if reach or recipe.flip:
-            pixels = augment.shift_and_flip(pixels, mirrored, reach, recipe.padding == "reflect")
-        if recipe.cutout:
-            pixels = augment.cutout(pixels, recipe.cutout)
-        if recipe.mixup:
-            pixels = augment.mix(pixels, share)
+        pixels = augment_images(self.recipe, pixels, mirrored, self.own_augment)
+        pixels, share = mix_images(self.recipe, pixels, share, patches)
         with self.device.autocast():
             logits = self.model(pixels).float()
         loss = self.objective(logits, labels, share)
