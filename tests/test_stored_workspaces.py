@@ -24,6 +24,7 @@ def test_a_stored_workspace_shows_reports_predicts_and_extends(archive, jobs, wo
     recorded = json.loads(Path("best.json").read_bytes())
 
     (sweep,) = api.run("tiny.yaml").sweeps
+    api.run("tiny.yaml", overrides={"train.rotation": 0})  # a newer key, as `from:` spells it out
     assert not jobs
     assert sweep.best.model_dump(include=recorded.keys()) == recorded
     cli("report")
