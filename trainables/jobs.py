@@ -13,6 +13,8 @@ from trainables.models.options import ModelOptions
 from trainables.training.recipe import Recipe
 
 REFIT = -1  # in place of a fold's number: training on all non-test images
+RUSHED = -2  # likewise: fold 0, with its schedule squeezed into the time that a deadline leaves
+TRAIN_SAMPLE = 10_000  # training images that a winner is scored on, for its training metrics
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class TrainJob:
     rung_epochs: tuple[int, ...] = ()  # each ends with validation, whether or not it pauses there
     checkpoint: bytes | None = None
     keep_weights: bool = False  # send a checkpoint when no training is left, too
+    seconds: float | None = None  # for RUSHED: to train in, from the job's start
+    members: tuple["TrainJob", ...] = ()  # of an ensemble: the job of each one's final model
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,7 @@ class ProbeJob:
     """Time a few steps of each trial, for the forecast."""
 
     trials: tuple[TrainJob, ...]
+    thorough: bool = False  # time them all, however long that takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +55,7 @@ class EvaluationJob:
     validation_rows: np.ndarray
     validation_logits: np.ndarray
     published: bool = False  # such a data set is tested on all its test images
+    train_sample: int = TRAIN_SAMPLE
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +74,8 @@ def cache_entries(job: Job) -> set[str]:
     if isinstance(job, ProbeJob):
         return {entry for trial in job.trials for entry in cache_entries(trial)}
     trial = job if isinstance(job, TrainJob) else job.final
-    return {trial.images, *trial.assets.values()}
+    members = (cache_entries(member) for member in trial.members)
+    return {trial.images, *trial.assets.values()}.union(*members)
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,21 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Activity:
+    """Work that a job does before it can train or test, and that later jobs find in the cache."""
+
+    text: str
+    done: float  # a share; 1 ends the activity
+
+
+@dataclass(frozen=True)
+class Load:
+    """How many times as long work takes at present, because other processes want the cores."""
+
+    slowdown: float
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """A checkpoint from the middle of a trial."""
 
@@ -94,7 +116,7 @@ class Snapshot:
 
 @dataclass(frozen=True, eq=False)
 class TrainResult:
-    epochs: int  # trained so far
+    epochs: int  # trained so far, in full
     score: float  # of the search's metric; with patience, at the best epoch
     loss: float
     best_epoch: int
@@ -105,13 +127,22 @@ class TrainResult:
     checkpoint: bytes | None = field(default=None, repr=False)
 
 
+@dataclass(frozen=True, eq=False)
+class RushedResult:
+    trained: TrainResult  # with its logits and its checkpoint
+    epochs: float  # including a part of one, and those of an earlier run
+    seconds: float
+
+
 @dataclass(frozen=True)
 class ProbeResult:
     epoch_seconds: float
     checkpoint_bytes: float
-    setup_seconds: float = 0  # work that all trials share, such as extracting features
-    image_seconds: float = 0  # the same for each test image, at the end
+    # The next two are as on idle cores.
+    setup_seconds: float = 0  # work that trials share, such as extracting features
+    image_seconds: float = 0  # to predict a test image
     trial_seconds: float = 0  # to build a trial's model, warm it up and capture its step
+    trials: tuple["ProbeResult | None", ...] = ()  # of a thorough probe: each one's, if it ran
 
 
 def typical_cost(costs: Sequence[float]) -> float:
@@ -152,10 +183,9 @@ class Failure:
     traceback: str = ""
 
 
-Result = (
-    TrainResult | ProbeResult | EvaluationResult | ArtifactsResult | Failure
-)  # a job's last message
-Message = Epoch | Notice | Snapshot | Result
+# A job's last message.
+Result = TrainResult | RushedResult | ProbeResult | EvaluationResult | ArtifactsResult | Failure
+Message = Epoch | Notice | Activity | Load | Snapshot | Result
 
 
 class Link(Protocol):

@@ -1,26 +1,19 @@
 """The interface that network training and frozen features both implement."""
 
 from abc import ABC, abstractmethod
+from pkgutil import resolve_name
 
 import numpy as np
 
 from trainables import cache, metrics
 from trainables.data.dataset import open_dataset
-from trainables.jobs import Link, ProbeResult, TrainJob, TrainResult
+from trainables.jobs import Link, ProbeResult, RushedResult, TrainJob, TrainResult
 from trainables.models.classifier import Classifier, Views
 from trainables.training.device import pick_device
-from trainables.training.recipe import Recipe
 
 
 class DivergedError(Exception):
     pass
-
-
-def views_of(recipe: Recipe) -> Views:
-    """The test-time augmentation that the recipe asks for."""
-    if not recipe.tta:
-        return "plain"
-    return "mirrored" if recipe.flip else "shifted"
 
 
 class Learner(ABC):
@@ -48,6 +41,10 @@ class Learner(ABC):
     def pace(self) -> ProbeResult:
         """Estimate the cost of training by timing a few steps."""
 
+    def rush(self) -> RushedResult:
+        """Train within the job's `seconds`. Only a model with epochs can."""
+        raise NotImplementedError
+
     def recrops(self, rows: np.ndarray) -> np.ndarray:
         """(len(rows),) bool: which images are other crops of training or validation images.
 
@@ -57,7 +54,7 @@ class Learner(ABC):
 
     @property
     def views(self) -> Views:
-        return views_of(self.job.recipe)
+        return self.job.recipe.views
 
     def validate(self, logits: np.ndarray) -> dict[str, float]:
         """Loss, accuracy and the search's metric, from the validation images' logits."""
@@ -67,3 +64,7 @@ class Learner(ABC):
         probabilities = metrics.probabilities_of(logits, self.dataset.multilabel)
         names = dict.fromkeys(("loss", "accuracy", self.job.metric))
         return {name: metrics.score(name, labels, probabilities) for name in names}
+
+
+def learner_for(job: TrainJob, link: Link) -> Learner:
+    return resolve_name(job.model.learner)(job, link)

@@ -3,8 +3,7 @@
 import gc
 import os
 import time
-from dataclasses import astuple
-from pkgutil import resolve_name
+from dataclasses import astuple, replace
 
 import torch
 
@@ -25,7 +24,7 @@ from trainables.jobs import (
     TrainJob,
     typical_cost,
 )
-from trainables.learner import Learner
+from trainables.learner import learner_for
 from trainables.training.device import pick_device
 
 _PROBE_SECONDS = 1.5  # after which a probe starts no further trial
@@ -67,29 +66,28 @@ def _attempt(job: Job, link: Link) -> Result:
             if isinstance(job, ProbeJob):
                 return _probe(job, link)
             if isinstance(job, EvaluationJob):
-                return evaluate_winner(job, _learner(job.final, link))
+                return evaluate_winner(job, learner_for(job.final, link))
             if isinstance(job, ArtifactsJob):
-                return make_artifacts(job, _learner(job.final, link))
-            return _learner(job, link).fit()
+                return make_artifacts(job, learner_for(job.final, link))
+            learner = learner_for(job, link)
+            return learner.fit() if job.seconds is None else learner.rush()
     except (Exception, SystemExit) as error:
         return failure_of(error, link.neighbours)
 
 
-def _learner(trial: TrainJob, link: Link) -> Learner:
-    return resolve_name(trial.model.learner)(trial, link)
-
-
 def _probe(job: ProbeJob, link: Link) -> ProbeResult:
     if pick_device().cuda:
-        _learner(job.trials[0], link).pace()  # loads the GPU's libraries, once for the process
-    paces = [_learner(job.trials[0], link).pace()]
+        learner_for(job.trials[0], link).pace()  # loads the GPU's libraries, once for the process
+    paces: list[ProbeResult | None] = [learner_for(job.trials[0], link).pace()]
     started = time.monotonic()
     for trial in job.trials[1:]:
-        if time.monotonic() - started > _PROBE_SECONDS:
+        if time.monotonic() - started > _PROBE_SECONDS and not job.thorough:
             break
         link.heartbeat(0)
         try:
-            paces.append(_learner(trial, link).pace())
+            paces.append(learner_for(trial, link).pace())
         except Exception:  # a candidate that fails at once will cost the search no time
-            continue
-    return ProbeResult(*map(typical_cost, zip(*map(astuple, paces), strict=True)))
+            paces.append(None)
+    timings = zip(*(astuple(each)[:-1] for each in paces if each), strict=True)
+    typical = ProbeResult(*map(typical_cost, timings))  # type: ignore[arg-type]
+    return replace(typical, trials=tuple(paces)) if job.thorough else typical

@@ -18,7 +18,6 @@ from trainables import cache
 from trainables.devices.host import usable_memory
 from trainables.inference.latency import model_latency_ms
 from trainables.inference.untrained import operations, untrained_classifier
-from trainables.learner import views_of
 
 # After this many models in a row were too slow, the time that they took counts. Past the first
 # number of seconds only small models are tried, and past the second no new ones.
@@ -87,7 +86,7 @@ class LatencyLimit:
         values = options.model_dump(mode="json", exclude=self.continuous)
         if self.built_in:  # their fractions are rates and penalties
             values = {key: value for key, value in values.items() if not isinstance(value, float)}
-        return json.dumps([values, views_of(recipe)])
+        return json.dumps([values, recipe.views])
 
     def _has_spent(self, seconds: float) -> bool:
         """Whether the present run of slow models has held up the driver for so long."""
@@ -137,7 +136,7 @@ class LatencyLimit:
         options, recipe = prepared.study.candidate(params)
         assets = {role: cache.path(entry) for role, entry in prepared.assets.of(options).items()}
         rows = split.development if prepared.study.data.folds > 1 else split.train(0)
-        model = untrained_classifier(options, dataset, assets, views_of(recipe), len(rows))
+        model = untrained_classifier(options, dataset, assets, recipe.views, len(rows))
         image = dataset.images[rows[:1]]
         key = architecture, operations(model, image) if self._needs_trace else None
         if key not in self.timed:

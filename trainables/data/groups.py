@@ -69,3 +69,9 @@ def public_notes(dataset: Dataset, notes: Sequence[str]) -> list[str]:
     if not dataset.has_named_groups:
         return list(notes)
     return [re.split(": |, such as ", note)[0] for note in notes]
+
+
+def random_parts(groups: np.ndarray, count: int) -> np.ndarray:
+    """A number below `count` for each image: equal within a group, and the same on every call."""
+    distinct, members = np.unique(groups, return_inverse=True)
+    return np.random.default_rng(0).permutation(len(distinct))[members] % count

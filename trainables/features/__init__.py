@@ -1,1 +1,1 @@
-"""Frozen pretrained features under an SVM or nearest neighbours."""
+"""Frozen pretrained features under a head that is fitted in one go."""

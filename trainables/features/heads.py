@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
 
-from trainables.features.network import FittedHead, LinearSvm, NearestNeighbours
+from trainables.features.network import FittedHead, LinearHead, NearestNeighbours
+from trainables.features.penalty_paths import fit_along_path
 from trainables.models.catalogue import FeatureOptions
 
 
@@ -19,9 +17,13 @@ def fit_head(
     options: FeatureOptions,
     features: np.ndarray,
     labels: np.ndarray,
+    groups: np.ndarray,
     classes: int,
     heartbeat: Callable[[float], None],
 ) -> FittedHead:
+    """Images with equal `groups` stay together when a head chooses its own penalty."""
+    if options.classifier in ("kernel", "logistic"):
+        return fit_along_path(options, features, labels, groups, classes, heartbeat)
     columns = labels if labels.ndim == 2 else labels[:, None] == np.arange(classes)
     if options.classifier == "svm":
         return _fit_svm(options, features, columns.astype(np.int8), heartbeat)
@@ -36,7 +38,12 @@ def _fit_svm(
     features: np.ndarray,
     columns: np.ndarray,
     heartbeat: Callable[[float], None],
-) -> LinearSvm:
+) -> LinearHead:
+    # scikit-learn takes a second to load, which the other heads need not wait for.
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.svm import LinearSVC
+
     scaler = StandardScaler()
     scaled = scaler.fit_transform(features.astype(np.float64))
     count, width = scaled.shape
@@ -55,7 +62,7 @@ def _fit_svm(
             svm.fit(scaled[known], column[known])
         weights.append(svm.coef_[0] / scaler.scale_)
         offsets.append(svm.intercept_[0])
-    return LinearSvm(
+    return LinearHead(
         mean=_tensor(scaler.mean_), weights=_tensor(np.array(weights).T), offsets=_tensor(offsets)
     )
 

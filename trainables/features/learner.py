@@ -3,15 +3,17 @@
 import functools
 import io
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from trainables import cache
-from trainables.data.dataset import open_dataset
-from trainables.features.extraction import Extractor
+from trainables.chunks import CachedOutputs
+from trainables.data.dataset import Shape
+from trainables.data.groups import groups_of
 from trainables.features.heads import fit_head
-from trainables.features.network import Backbone, Frozen, unfitted_head
+from trainables.features.network import MOST_CENTRES, Backbone, Frozen, unfitted_head
 from trainables.features.recrops import find_recrops
 from trainables.jobs import Epoch, Link, ProbeResult, TrainJob, TrainResult
 from trainables.learner import Learner
@@ -19,17 +21,18 @@ from trainables.models.catalogue import FeatureOptions
 from trainables.models.classifier import Classifier, channels_last, count_parameters
 from trainables.training.device import pick_device
 
+_FORMAT = 2  # of cached features
 _HEAD_BATCH = 256
-_SVM_SECONDS = 1e-7  # a rough cost of fitting, per image, feature and class, for the forecast
+# Rough costs of fitting, for the forecast.
+_LINEAR_SECONDS = 1e-7  # per image, feature and class
+_KERNEL_SECONDS = 3e-11  # per image, centre, and feature or centre
 
 
 @functools.lru_cache(maxsize=2)
-def _extractor(images: str, weights: str, backbone: str, input_size: int | None) -> Extractor:
-    dataset = open_dataset(images)
-    options = FeatureOptions(name="features", backbone=backbone, input_size=input_size)
-    network = Backbone(options, dataset.shape, {"weights": cache.path(weights)})
-    model = channels_last(Classifier(network, dataset.shape.channels).to(pick_device().where))
-    return Extractor(model, weights, dataset)
+def _backbone(options: FeatureOptions, shape: Shape, weights: str) -> Classifier:
+    """Kept between trials. `options` are without those of the head."""
+    network = Backbone(options, shape, {"weights": cache.path(weights)})
+    return channels_last(Classifier(network, shape.channels).to(pick_device().where)).eval()
 
 
 def _checkpoint(head: torch.nn.Module) -> bytes:
@@ -43,8 +46,19 @@ class FeatureLearner(Learner):
         super().__init__(job, link)
         assert isinstance(job.model, FeatureOptions)
         self.options = options = job.model
-        weights = job.assets["weights"]
-        self.extractor = _extractor(job.images, weights, options.backbone, options.input_size)
+        layer = "multi" if options.layer == "multi" else "penultimate"  # which brings the logits
+        body = FeatureOptions(
+            name=options.name, backbone=options.backbone, input_size=options.input_size, layer=layer
+        )
+        self.backbone = _backbone(body, self.dataset.shape, job.assets["weights"])
+        self.extractor = CachedOutputs(
+            activity=f"extracting features with {options.title}",
+            key=(_FORMAT, job.assets["weights"], self.backbone.preprocessing, layer),
+            network=lambda pixels: {k: v.float() for k, v in self.backbone(pixels).items()},
+            dataset=self.dataset,
+            device=self.device,
+            exact=False,
+        )
         self.development = np.union1d(job.train, job.validation)  # the same rows for every fold
         self.head = unfitted_head(options)
         if job.checkpoint is not None:
@@ -60,9 +74,8 @@ class FeatureLearner(Learner):
         job = self.job
         features, labels = self._features(job.train), self.dataset.labels[job.train]
         started = time.perf_counter()
-        head = fit_head(
-            self.options, features, labels, len(self.dataset.classes), self.link.heartbeat
-        )
+        groups, classes = groups_of(self.dataset)[job.train], len(self.dataset.classes)
+        head = fit_head(self.options, features, labels, groups, classes, self.link.heartbeat)
         checkpoint = _checkpoint(head) if job.keep_weights else None
         self.head = head.to(self.device.where)
         logits = self.logits(job.validation) if len(job.validation) else None
@@ -76,8 +89,8 @@ class FeatureLearner(Learner):
             loss=scores.get("loss", np.nan),
             best_epoch=1,
             done=True,
-            parameters=count_parameters(self.extractor.model) + fitted,
-            device=f"{self.device.name}, float32",
+            parameters=count_parameters(self.backbone) + fitted,
+            device=self.device.describe(),
             logits=logits,
             checkpoint=checkpoint,
         )
@@ -92,23 +105,19 @@ class FeatureLearner(Learner):
         return find_recrops(*both)
 
     def classifier(self) -> Classifier:
-        backbone = self.extractor.model.network
+        backbone = self.backbone.network
         assert isinstance(backbone, Backbone)
         network = Frozen(backbone, self.options.layer, self.head)
         return Classifier(network, self.dataset.shape.channels).to(self.device.where).eval()
 
     def pace(self) -> ProbeResult:
-        layer = self.options.layer
-        count = 4 if self.device.where.type == "cpu" else self.extractor.batch_size
-        rows = self.development[:count]
-        width = self.extractor.run(rows)[layer].cpu().shape[1]  # also loads the kernels
-        started = time.perf_counter()
-        self.extractor.run(rows)[layer].cpu()
-        per_image = (time.perf_counter() - started) / len(rows)
-        chunks = self.extractor.chunks(self.development)
-        missing = sum(len(part) for entry, part in chunks if not cache.path(entry).exists())
-        fitting = _SVM_SECONDS * len(self.job.train) * width * len(self.dataset.classes)
-        return ProbeResult(fitting, 0, per_image * missing, per_image)
+        extractor, images = self.extractor, len(self.job.train)
+        width = extractor.compute(self.development[:1])[self.options.layer].shape[1]
+        fitting = _LINEAR_SECONDS * images * width * len(self.dataset.classes)
+        if self.options.classifier == "kernel":
+            centres = min(images, MOST_CENTRES)
+            fitting = _KERNEL_SECONDS * images * centres * (width + 2 * centres)
+        return ProbeResult(fitting, 0, *extractor.pace(self.development))
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         if np.isin(rows, self.development).all():
@@ -116,4 +125,6 @@ class FeatureLearner(Learner):
         return self._extract(rows, self.options.layer)
 
     def _extract(self, rows: np.ndarray, layer: str) -> np.ndarray:
-        return self.extractor.features(rows, layer, lambda: self.link.heartbeat(0))
+        extractor = replace(self.extractor, exact=rows is not self.development)
+        folders = extractor.folders(rows, self.link)
+        return np.concatenate([np.load(folder / f"{layer}.npy") for folder in folders])

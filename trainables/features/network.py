@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from trainables.data.dataset import Shape
@@ -11,11 +12,12 @@ from trainables.models.classifier import Assets
 from trainables.models.reference import create, load_weights
 from trainables.models.weights import source_of
 
+MOST_CENTRES = 4096  # a kernel head compares an image with at most so many training images
 _PSEUDOCOUNT = 0.1  # added to each count of votes, so that its logarithm is finite
 
 
 class Backbone(nn.Module):
-    """A pretrained network that returns both its penultimate features and its logits."""
+    """A pretrained network that returns its penultimate features, and its logits or `multi`."""
 
     def __init__(self, options: FeatureOptions, shape: Shape, assets: Assets) -> None:
         super().__init__()
@@ -23,19 +25,42 @@ class Backbone(nn.Module):
         if "weights" in assets:
             load_weights(self.body, assets["weights"], with_head=True)
         self.preprocessing = self.body.preprocessing
+        self.multi = options.layer == "multi"
         self.top: nn.Module | None = None
         if not hasattr(self.body, "forward_head"):  # torchvision's models end in a linear layer
             name = [n for n, each in self.body.named_modules() if isinstance(each, nn.Linear)][-1]
             self.top = self.body.get_submodule(name)
             self.body.set_submodule(name, nn.Identity())
+        elif self.multi:
+            self.body.reset_classifier(0)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         if self.top is not None:
             pooled = self.body(images)
-            return {"penultimate": pooled, "logits": self.top(pooled)}
-        maps = self.body.forward_features(images)
+            return {"penultimate": pooled, "multi": pooled, "logits": self.top(pooled)}
+        maps, earlier = self._maps(images)
         pooled = self.body.forward_head(maps, pre_logits=True)
+        if self.multi:
+            return {"penultimate": pooled, "multi": torch.cat([pooled, *earlier], 1)}
         return {"penultimate": pooled, "logits": self.body.forward_head(maps)}
+
+    def _maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The last feature maps, and for `multi` some (N, width) summaries of earlier ones.
+
+        Earlier layers keep the textures and colours that the last has learned to ignore.
+        """
+        if not (self.multi and hasattr(self.body, "forward_intermediates")):
+            return self.body.forward_features(images), []
+        forward, count = self.body.forward_intermediates, len(self.body.feature_info)
+        if not (isinstance(self.body, VisionTransformer) and self.body.num_prefix_tokens):
+            last, stages = forward(images, indices=min(count, 3))
+            return last, [each.mean((2, 3)) for each in stages[:-1]]
+        blocks = sorted({max(count * quarters // 4 - 1, 0) for quarters in (2, 3, 4)})
+        last, outputs = forward(
+            images, indices=blocks, norm=True, return_prefix_tokens=True, output_fmt="NLC"
+        )
+        class_tokens = [prefix[:, 0] for _, prefix in outputs[:-1]]
+        return last, [*class_tokens, *(patches.mean(1) for patches, _ in outputs)]
 
 
 class FittedHead(nn.Module):
@@ -53,8 +78,8 @@ class FittedHead(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
 
-class LinearSvm(FittedHead):
-    """One linear SVM per class."""
+class LinearHead(FittedHead):
+    """A logistic regression, or one linear SVM per class."""
 
     mean: Tensor
     weights: Tensor  # (features, K), which include the division by each feature's spread
@@ -62,6 +87,26 @@ class LinearSvm(FittedHead):
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean) @ self.weights + self.offsets
+
+
+class KernelHead(FittedHead):
+    """A weighted sum of an image's similarities to training images."""
+
+    mean: Tensor
+    spread: Tensor
+    centres: Tensor  # (N, features): the training images', standardised
+    weights: Tensor  # (N, K)
+    offsets: Tensor
+
+    def forward(self, features: Tensor) -> Tensor:
+        standardised = (features - self.mean) / self.spread
+        return gaussian_kernel(standardised, self.centres) @ self.weights + self.offsets
+
+
+def gaussian_kernel(rows: Tensor, centres: Tensor) -> Tensor:
+    """exp(-distance² / 2) for each pair. Two standardised rows are about √2 apart."""
+    own, others = (torch.linalg.vector_norm(each, dim=1).square() / 2 for each in (rows, centres))
+    return (rows @ centres.T - own[:, None] - others).exp()
 
 
 class NearestNeighbours(FittedHead):
@@ -99,16 +144,22 @@ class Frozen(nn.Module):
 
 
 def unfitted_head(options: FeatureOptions) -> FittedHead:
-    return LinearSvm() if options.classifier == "svm" else NearestNeighbours(options.k)
+    if options.classifier == "knn":
+        return NearestNeighbours(options.k)
+    return KernelHead() if options.classifier == "kernel" else LinearHead()
 
 
 def random_head(
     options: FeatureOptions, images: int, width: int, classes: int, multilabel: bool
 ) -> FittedHead:
     """As large and as slow as a head that is fitted to this many images of `width` features."""
-    if options.classifier == "svm":
-        weights = torch.rand(width, classes)
-        return LinearSvm(mean=torch.rand(width), weights=weights, offsets=torch.rand(classes))
+    common = {"mean": torch.rand(width), "offsets": torch.rand(classes)}
+    if options.classifier == "kernel":
+        centres = torch.zeros(min(images, MOST_CENTRES), width)
+        weights, spread = torch.rand(len(centres), classes), torch.full([width], width**0.5)
+        return KernelHead(spread=spread, centres=centres, weights=weights, **common)
+    if options.classifier != "knn":
+        return LinearHead(weights=torch.rand(width, classes), **common)
     buffers = {"known": torch.rand(images, width), "present": torch.zeros(images, classes)}
     if multilabel:
         buffers["hidden"] = torch.zeros(classes, images)

@@ -12,8 +12,6 @@ from trainables.inference.calibration import calibrate
 from trainables.jobs import EvaluationJob, EvaluationResult, Notice
 from trainables.learner import DivergedError, Learner
 
-TRAIN_SAMPLE = 10_000  # training images that are scored, for the per-class training metrics
-
 
 def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
     dataset, model = learner.dataset, learner.classifier()
@@ -25,7 +23,7 @@ def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
             raise error("the final model's outputs are not finite")
         return calibration(logits).astype(np.float32)
 
-    train = np.sort(np.random.default_rng(0).permutation(job.final.train)[:TRAIN_SAMPLE])
+    train = np.sort(np.random.default_rng(0).permutation(job.final.train)[: job.train_sample])
     # First, so that a model which has diverged gives way before the test set has any say.
     train_probabilities = predict(train, DivergedError)
     test, rows = Split(job.fold_ids).test, np.arange(len(dataset.ids))

@@ -9,7 +9,8 @@ from pydantic import ConfigDict, Field, field_validator
 from trainables.data.spec import MAX_SIZE
 from trainables.errors import InputError, suggestion
 from trainables.models import custom, weights
-from trainables.models.options import ModelOptions, Origin
+from trainables.models.options import ModelOptions, Origin, Views
+from trainables.settings import Settings
 
 
 class MetENetOptions(ModelOptions):
@@ -113,20 +114,22 @@ class FeatureOptions(_Sized):
     has_epochs = False
     conditions: ClassVar = {
         "C": ("classifier", ("svm",)),
-        "class_weights": ("classifier", ("svm",)),
+        "class_weights": ("classifier", ("svm", "logistic", "kernel")),
         "k": ("classifier", ("knn",)),
     }
 
     backbone: str = "resnet18"
     """A built-in pretrained model other than squeezenet, or `timm/<name>`."""
-    layer: Literal["penultimate", "logits"] = "penultimate"
-    """Whose outputs are the features."""
-    classifier: Literal["svm", "knn"] = "svm"
-    """A linear SVM per class on standardised features, or nearest neighbours."""
+    layer: Literal["penultimate", "logits", "multi"] = "penultimate"
+    """Whose outputs are the features. `multi` joins the penultimate layer's with pooled outputs of
+    earlier ones, where timm offers those."""
+    classifier: Literal["svm", "knn", "logistic", "kernel"] = "svm"
+    """A linear SVM per class, nearest neighbours, logistic regression, or ridge regression with a
+    Gaussian kernel. The last two choose their own penalty."""
     C: float = Field(0.01, gt=0)
     """The SVM's penalty on errors."""
     class_weights: Literal["none", "balanced"] = "none"
-    """Whether the SVM weighs a class as much as all the rest. Follows `train.class_weights`."""
+    """Whether every class counts equally, however rare. Follows `train.class_weights`."""
     k: int = Field(3, ge=1)
     """How many neighbours vote."""
 
@@ -143,11 +146,38 @@ class FeatureOptions(_Sized):
         return "frozen"
 
     @property
+    def title(self) -> str:
+        return self.backbone.removeprefix(weights.TIMM)
+
+    @property
     def assets_key(self) -> Hashable:
         return self.backbone
 
     def fetch_assets(self) -> dict[str, str]:
         return {"weights": weights.fetch_weights(weights.source_of(self.backbone))}
+
+
+class Member(Settings):
+    sweep: str
+    candidate: int
+    title: str
+    weight: float  # of its logits
+    parameters: int
+    model: dict[str, Any]
+    views: Views
+
+
+class EnsembleOptions(ModelOptions):
+    builder = "trainables.ensemble.network:ensemble"
+    learner = "trainables.ensemble.learner:EnsembleLearner"
+    has_epochs = False
+
+    members: list[Member] = []
+    """Filled in by the run, from the study's other variants."""
+
+    @property
+    def origin(self) -> Origin:
+        return "ensemble"
 
 
 class CustomOptions(ModelOptions):
@@ -187,6 +217,7 @@ BUILT_IN: dict[str, type[ModelOptions]] = {
     **dict.fromkeys(_STEPS, ConvolutionalStepOptions),
     **dict.fromkeys(weights.SOURCES, ReferenceOptions),
     "features": FeatureOptions,
+    "ensemble": EnsembleOptions,
 }
 
 

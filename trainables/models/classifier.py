@@ -4,17 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables.data.dataset import Shape
-from trainables.models.options import ModelOptions
+from trainables.models.options import ModelOptions, Views
 
 Assets = Mapping[str, Path]  # folders by role, as ModelOptions.fetch_assets names them
-Views = Literal["plain", "mirrored", "shifted"]
 
 
 @dataclass(frozen=True)

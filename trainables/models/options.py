@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Literal
 
 from trainables.settings import Settings
 
-Origin = Literal["scratch", "fine-tuned", "frozen"]
+Origin = Literal["scratch", "fine-tuned", "frozen", "ensemble"]
+Views = Literal["plain", "mirrored", "shifted"]  # of an image, over which predictions are averaged
 
 
 class ModelOptions(Settings):

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,6 +46,13 @@ class Device:
     def synchronize(self) -> None:
         """Wait for all the work that has been launched."""
         torch.get_device_module(self.where).synchronize()
+
+    def clock(self) -> float:
+        """Seconds for timing work here. On a CPU they stop while another process has the core."""
+        if self.where.type == "cpu":
+            return time.thread_time()
+        self.synchronize()
+        return time.perf_counter()
 
     def autocast(self) -> torch.autocast:
         reduced = self.precision != torch.float32

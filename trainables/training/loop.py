@@ -4,7 +4,7 @@ import io
 import math
 import random as python_random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass
 from itertools import chain, repeat
@@ -13,7 +13,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainables.jobs import REFIT, Epoch, Link, ProbeResult, Snapshot, TrainJob, TrainResult
+from trainables.jobs import (
+    REFIT,
+    RUSHED,
+    Epoch,
+    Link,
+    ProbeResult,
+    RushedResult,
+    Snapshot,
+    TrainJob,
+    TrainResult,
+)
 from trainables.learner import DivergedError, Learner
 from trainables.metrics import merit
 from trainables.models.classifier import (
@@ -23,6 +33,7 @@ from trainables.models.classifier import (
     count_parameters,
 )
 from trainables.stacking import stacked
+from trainables.training.activations import shared_activations
 from trainables.training.averaging import WeightAverage, statistics_rows
 from trainables.training.batches import batches_for
 from trainables.training.footprint import estimate_footprint
@@ -31,7 +42,7 @@ from trainables.training.layers import freeze, raise_batch_norm_momentum, skip_r
 from trainables.training.mixing import draw_patches
 from trainables.training.objective import Objective
 from trainables.training.optimizers import Optimizers
-from trainables.training.schedule import rate_factors
+from trainables.training.schedule import SqueezedSchedule, rate_factors
 from trainables.training.stand_ins import stand_ins
 from trainables.training.step import Step
 from trainables.training.user_functions import user_functions
@@ -40,6 +51,8 @@ from trainables.training.winograd import use_winograd
 SNAPSHOT_SECONDS = 45  # the most work that a crash may cost, beyond the epoch under way
 _STATISTICS_PIXELS = 2**19  # sampled for the mean and spread of the training images
 _PROBE_SECONDS = 0.1
+_LEAST_RUSH_SECONDS = 2  # of training, even if the deadline has passed
+_STEPS_AHEAD = 16  # that a GPU may have queued while the clock decides
 _CHECKPOINT_BYTES_PER_SECOND = 2e8  # to send a checkpoint to the controller and write it
 _PROMOTED_SHARE = 1 / 3  # of paused trials; only the promoted ones use their checkpoints
 _INFERENCE_PIXELS = 2**21  # in one batch on a GPU, unless a training batch has more
@@ -59,7 +72,7 @@ class TrainState:
 class NetworkLearner(Learner):
     def __init__(self, job: TrainJob, link: Link) -> None:
         super().__init__(job, link)
-        self.created = time.perf_counter()
+        self.created = time.monotonic()
         if self.device.cuda:  # so that a trial which is trained again gives the same scores
             torch.backends.cudnn.deterministic = True
         self.recipe = recipe = job.recipe
@@ -77,6 +90,9 @@ class NetworkLearner(Learner):
         if self.device.where.type == "cpu" and self.device.precision == torch.float32:
             use_winograd(self.model.network)
         self.frozen = freeze(self.model.network, recipe.freeze)
+        self.activations = shared_activations(job, self.model, self.dataset, self.device, link)
+        self.inputs = self.activations or self.batches
+        self.forward = self.activations.top if self.activations else self.model
         if job.model.origin == "scratch":
             raise_batch_norm_momentum(self.model.network, self.steps)
         self.optimizers = Optimizers(self.model.network, recipe, self.device)
@@ -84,7 +100,7 @@ class NetworkLearner(Learner):
         own = user_functions(recipe, self.assets)
         objective = Objective(recipe, labels, classes, self.device.where, own.get("loss"))
         self.step = Step(
-            self.model, recipe, objective, self.optimizers, self.device, own.get("augment")
+            self.forward, recipe, objective, self.optimizers, self.device, own.get("augment")
         )
         self.average = WeightAverage(self.model, recipe.ema_decay, self._sample, self.device)
         has_memory = footprint.total(self.batch_size) < memory / 2
@@ -112,6 +128,71 @@ class NetworkLearner(Learner):
         if done and self.best_weights is not None:
             self.model.load_state_dict(self.best_weights)
             self.best_weights = None
+        return self._result(done)
+
+    def rush(self) -> RushedResult:
+        job, progress, epochs = self.job, self.progress, float(self.progress.epochs)
+        assert job.seconds is not None
+        if self.activations:
+            self.activations.prepare()
+        started = saved = time.monotonic()
+        ends = max(self.created + job.seconds, started + _LEAST_RUSH_SECONDS)
+        schedule = SqueezedSchedule(self.recipe, self.steps, progress.epochs, ends)
+        while progress.epochs < self.recipe.epochs and not schedule.over:
+            for number, done in enumerate(self._steps(progress.epochs, schedule.next_factor)):
+                self.link.heartbeat(epochs := progress.epochs + done)
+                if number % _STEPS_AHEAD == 0:
+                    self.device.synchronize()
+                if schedule.over:
+                    break
+            progress.epochs = int(epochs)
+            if time.monotonic() - saved > SNAPSHOT_SECONDS and not schedule.over:
+                self.link.send(Snapshot(self._checkpoint()))
+                saved = time.monotonic()
+        seconds = time.monotonic() - started
+        progress.score, progress.loss = -merit(job.metric, math.inf), math.inf  # for `patience`
+        self._validate()
+        return RushedResult(self._result(done=True), epochs, seconds)
+
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        return self._infer(rows, nullcontext())
+
+    def classifier(self) -> Classifier:
+        return self.model.eval()
+
+    def pace(self) -> ProbeResult:
+        if self.activations:
+            self.activations.cached = False
+        steps, seconds, timed = chain.from_iterable(map(self._steps, repeat(0))), 0.0, 0
+        for _ in range(self.untimed_steps or 1):  # the first allocates and picks kernels
+            next(steps)
+        self.device.synchronize()
+        started = time.monotonic()
+        while seconds < _PROBE_SECONDS:
+            # On a GPU, time ever longer bursts: a sync after each step would leave it idle.
+            burst = 1 + timed // 2 if self.device.cuda else 1
+            for _ in range(burst):
+                next(steps)
+            self.device.synchronize()
+            seconds, timed = time.monotonic() - started, timed + burst
+        # Validating an image takes about a third of the work of training on it.
+        batches = self.steps + len(self.job.validation) / self.batch_size / 3
+        weights = 4 * count_parameters(self.model)  # bytes; an optimiser keeps up to two more
+        start_up = started - self.created if self.device.cuda else 0
+        shared, per_image = self.activations.pace() if self.activations else (0, 0)
+        per_image += self._inference_seconds()
+        return ProbeResult(batches * seconds / timed, 3 * weights, shared, per_image, start_up)
+
+    def _inference_seconds(self) -> float:
+        """For one image, from a few, as a probe must be quick."""
+        rows = self.job.train[: self.batch_size if self.device.cuda else 8]
+        self.logits(rows)  # picks the kernels
+        started = self.device.clock()
+        self.logits(rows)
+        return (self.device.clock() - started) / len(rows)
+
+    def _result(self, done: bool) -> TrainResult:
+        progress = self.progress
         return TrainResult(
             epochs=progress.epochs,
             score=progress.score,
@@ -124,38 +205,13 @@ class NetworkLearner(Learner):
             checkpoint=self._checkpoint() if self._needs_checkpoint() else None,
         )
 
-    def logits(self, rows: np.ndarray) -> np.ndarray:
-        return self._infer(rows, nullcontext())
-
-    def classifier(self) -> Classifier:
-        return self.model.eval()
-
-    def pace(self) -> ProbeResult:
-        steps, seconds, timed = chain.from_iterable(map(self._steps, repeat(0))), 0.0, 0
-        for _ in range(self.untimed_steps or 1):  # the first allocates and picks kernels
-            next(steps)
-        self.device.synchronize()
-        started = time.perf_counter()
-        while seconds < _PROBE_SECONDS:
-            # On a GPU, time ever longer bursts: a sync after each step would leave it idle.
-            burst = 1 + timed // 2 if self.device.cuda else 1
-            for _ in range(burst):
-                next(steps)
-            self.device.synchronize()
-            seconds, timed = time.perf_counter() - started, timed + burst
-        # Validating an image takes about a third of the work of training on it.
-        batches = self.steps + len(self.job.validation) / self.batch_size / 3
-        weights = 4 * count_parameters(self.model)  # bytes; an optimiser keeps up to two more
-        setup = started - self.created if self.device.cuda else 0
-        return ProbeResult(batches * seconds / timed, 3 * weights, trial_seconds=setup)
-
     def _needs_checkpoint(self) -> bool:
         """Whether to return a checkpoint.
 
         A paused trial without one trains again from the start if it is promoted, so it gets one
         only if sending it takes less time than the expected retraining.
         """
-        if self._done() or self.job.fold == REFIT:
+        if self._done() or self.job.fold in (REFIT, RUSHED):
             return self.job.keep_weights
         weights = sum(t.nbytes for t in (*self.model.state_dict().values(), *self.average.spare))
         sending = (weights + self.optimizers.state_bytes()) / _CHECKPOINT_BYTES_PER_SECOND
@@ -170,6 +226,8 @@ class NetworkLearner(Learner):
 
     def _epoch(self) -> None:
         progress = self.progress
+        if self.activations:
+            self.activations.prepare()  # which is no part of an epoch's time
         loss, accuracy, seconds = self._train_epoch()
         started = time.perf_counter()
         if not math.isfinite(loss):
@@ -196,8 +254,11 @@ class NetworkLearner(Learner):
         loss, accuracy = (self.step.totals / self.steps).tolist()  # the only GPU sync after warm-up
         return loss, accuracy, (time.perf_counter() - started) / (1 - untimed)
 
-    def _steps(self, epoch: int) -> Iterator[float]:
-        """Train one epoch, yielding the share done after each step."""
+    def _steps(self, epoch: int, factor: Callable[[], float] | None = None) -> Iterator[float]:
+        """Train one epoch, yielding the share done after each step.
+
+        `factor` gives each step's multiple of the peak rate, in place of the recipe's schedule.
+        """
         recipe, train, steps = self.recipe, self.job.train, self.steps
         random = self._reseed(epoch + 1)
         # The last batch is filled up from the first, so that every batch has one shape.
@@ -214,12 +275,14 @@ class NetworkLearner(Learner):
         for layer in self.frozen:
             layer.eval()
         self.step.totals.zero_()
-        pixels = self.batches(train[order].ravel(), self.batch_size)
+        pixels = self.inputs(train[order].ravel(), self.batch_size)
         with ExitStack() as shortcuts:
             if self.job.model.built_in:
                 shortcuts.enter_context(skip_redundant_kernels(self.model))
                 shortcuts.enter_context(stand_ins(self.model, self.device))
             for number, inputs in enumerate(zip(pixels, *tensors, strict=True), 1):
+                if factor is not None:
+                    inputs[-1][0] = factor()
                 self.run_step(*inputs)
                 self.average.update(epoch * steps + number)
                 yield number / steps
@@ -248,8 +311,8 @@ class NetworkLearner(Learner):
             size = max(self.batch_size, min(_INFERENCE_PIXELS // pixels, 8 * self.batch_size))
 
         def outputs() -> Iterator[list[torch.Tensor]]:
-            for pixels in self.batches(rows, size):
-                yield [self.model(pixels)]
+            for inputs in self.inputs(rows, size):
+                yield [self.forward(inputs)]
                 self.link.heartbeat(self.progress.epochs)
 
         with precision:
@@ -264,7 +327,9 @@ class NetworkLearner(Learner):
 
     def _reseed(self, epoch: int) -> np.random.Generator:
         """Seed torch and a generator from (seed, fold, epoch), so that a pause changes nothing."""
-        random = np.random.default_rng([self.job.seed, self.job.fold + 1, epoch])
+        random = np.random.default_rng(
+            [self.job.seed, 1 + (0 if self.job.fold == RUSHED else self.job.fold), epoch]
+        )
         torch.manual_seed(seed := int(random.integers(2**63)))
         python_random.seed(seed)  # the user's code may draw from these two
         np.random.seed(seed % 2**32)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 from pydantic import Field, ValidationInfo, field_validator
 
 from trainables.errors import suggestion
+from trainables.models.options import Views
 from trainables.settings import Settings
 from trainables.user_code import is_custom
 
@@ -131,6 +132,13 @@ class Recipe(Settings):
         """The names of the user's own functions, by key."""
         names = {key: getattr(self, key) for key in FUNCTION_ARGUMENTS}
         return {key: name for key, name in names.items() if name and is_custom(name)}
+
+    @property
+    def views(self) -> Views:
+        """The test-time augmentation."""
+        if not self.tta:
+            return "plain"
+        return "mirrored" if self.flip else "shifted"
 
     @property
     def alters_pixels(self) -> bool:

@@ -1,9 +1,8 @@
 """One training step."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from trainables.models.classifier import Classifier
 from trainables.training.augment import augment_images
 from trainables.training.device import Device
 from trainables.training.mixing import mix_images
@@ -18,7 +17,7 @@ class Step:
 
     def __init__(
         self,
-        model: Classifier,
+        model: nn.Module,
         recipe: Recipe,
         objective: Objective,
         optimizers: Optimizers,

@@ -1,0 +1,92 @@
+"""A network's outputs for many images, computed once and cached. Slots share the work by chunks."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainables import cache
+from trainables.data.dataset import Dataset
+from trainables.jobs import Activity, Link
+from trainables.training.device import Device
+
+_CHUNKS, _CHUNK_ROWS = 48, (32, 2048)
+
+
+@dataclass(frozen=True)
+class CachedOutputs:
+    activity: str  # computing them, in words for the user
+    key: object  # all that they depend on, apart from the images and the precision
+    network: Callable[[Tensor], Mapping[str, Tensor]]  # from a batch of pixels to named outputs
+    dataset: Dataset
+    device: Device
+    # In float32, as the stored model computes. Otherwise in any reduced precision of the device.
+    exact: bool
+
+    @property
+    def batch_size(self) -> int:
+        return 8 if self.device.where.type == "cpu" else 64
+
+    def folders(self, rows: np.ndarray, link: Link) -> list[Path]:
+        """One for each chunk of `rows`, in order. Each holds a NAME.npy for each output."""
+        chunks, said = self._chunks(rows), None
+        missing = dict(chunks)
+        while missing := {e: part for e, part in missing.items() if not cache.path(e).exists()}:
+            if (activity := Activity(self.activity, 1 - len(missing) / len(chunks))) != said:
+                link.send(said := activity)
+            built = (
+                cache.ensure(entry, partial(self._write, part, link), wait=False).exists()
+                for entry, part in missing.items()
+            )
+            if not any(built):  # other slots are at work on them all
+                link.heartbeat(0)
+                time.sleep(0.05)
+        if said is not None:
+            link.send(Activity(self.activity, 1))
+        return [cache.path(entry) for entry, _ in chunks]
+
+    def pace(self, rows: np.ndarray) -> tuple[float, float]:
+        """On idle cores: the seconds for those of `rows` that are missing, and for a test image."""
+        missing = sum(len(p) for entry, p in self._chunks(rows) if not cache.path(entry).exists())
+        each = exact = self._image_seconds(rows[: self.batch_size])
+        if self.device.precision != torch.float32:
+            exact = replace(self, exact=True)._image_seconds(rows[: self.batch_size])
+        return missing * each, exact
+
+    def _image_seconds(self, rows: np.ndarray) -> float:
+        self.compute(rows[:2] if self.device.where.type == "cpu" else rows)  # loads the kernels
+        started = self.device.clock()
+        self.compute(rows)
+        return (self.device.clock() - started) / len(rows)
+
+    @torch.no_grad()
+    def compute(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        pixels = torch.from_numpy(self.dataset.images[rows]).to(self.device.where)
+        with nullcontext() if self.exact else self.device.autocast():
+            outputs = self.network(pixels)
+        return {name: each.cpu().numpy() for name, each in outputs.items()}
+
+    def _chunks(self, rows: np.ndarray) -> list[tuple[str, np.ndarray]]:
+        """(cache entry, rows) for each chunk."""
+        size = int(np.clip(len(rows) // _CHUNKS, *_CHUNK_ROWS))
+        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+        precision = torch.float32 if self.exact else self.device.precision
+        key = cache.key(self.key, precision, self.dataset.shape.size)
+        return [(f"features/{cache.key(key, self.dataset.digests[p].tolist())}", p) for p in parts]
+
+    def _write(self, rows: np.ndarray, link: Link, folder: Path) -> None:
+        files: dict[str, np.ndarray] = {}
+        for start in range(0, len(rows), self.batch_size):
+            link.heartbeat(0)
+            for name, values in self.compute(rows[start : start + self.batch_size]).items():
+                if name not in files:
+                    files[name] = np.empty((len(rows), *values.shape[1:]), values.dtype)
+                files[name][start : start + len(values)] = values
+        for name, values in files.items():
+            np.save(folder / f"{name}.npy", values)

@@ -1,0 +1,1 @@
+"""Several trained models as one: a weighted sum of their logits."""

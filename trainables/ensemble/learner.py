@@ -1,0 +1,65 @@
+"""The Learner for an ensemble, whose members and weights the controller has chosen."""
+
+import functools
+import time
+
+import numpy as np
+
+from trainables.ensemble.network import Ensemble
+from trainables.ensemble.weighting import VALIDATION_FILE
+from trainables.jobs import Epoch, Link, ProbeResult, Recorder, TrainJob, TrainResult
+from trainables.learner import Learner, learner_for
+from trainables.models.catalogue import EnsembleOptions
+from trainables.models.classifier import Classifier
+
+
+class EnsembleLearner(Learner):
+    def __init__(self, job: TrainJob, link: Link) -> None:
+        super().__init__(job, link)
+        assert isinstance(job.model, EnsembleOptions)
+        self.options = job.model
+        self.weights = [each.weight for each in job.model.members]
+
+    @functools.cached_property
+    def members(self) -> list[Learner]:
+        learners = [learner_for(job, self.link) for job in self.job.members]
+        for learner in learners:
+            if learner.job.checkpoint is None:  # a head on frozen features, which is soon fitted
+                learner.link = Recorder()  # its epoch is not the ensemble's
+                learner.fit()
+                learner.link = self.link
+        return learners
+
+    def fit(self) -> TrainResult:
+        """Nothing trains. A fold's logits come from weights that were chosen without its labels."""
+        job, started = self.job, time.perf_counter()
+        logits, scores = None, {}
+        if len(job.validation):
+            logits = np.load(self.assets["validation"] / VALIDATION_FILE)[job.validation]
+            scores = self.validate(logits)
+        metrics = {f"val_{name}": value for name, value in scores.items()}
+        self.link.send(Epoch(1, time.perf_counter() - started, metrics))
+        return TrainResult(
+            epochs=1,
+            score=scores.get(job.metric, np.nan),
+            loss=scores.get("loss", np.nan),
+            best_epoch=1,
+            done=True,
+            parameters=sum(each.parameters for each in self.options.members),
+            device=self.device.describe(),
+            logits=logits,
+        )
+
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        each = np.stack([member.logits(rows) for member in self.members], 2)
+        return each @ np.array(self.weights, np.float32)
+
+    def recrops(self, rows: np.ndarray) -> np.ndarray:
+        return np.logical_or.reduce([member.recrops(rows) for member in self.members])
+
+    def classifier(self) -> Classifier:
+        network = Ensemble([member.classifier() for member in self.members], self.weights)
+        return Classifier(network, self.dataset.shape.channels).to(self.device.where).eval()
+
+    def pace(self) -> ProbeResult:
+        return ProbeResult(0.01, 0)
