@@ -55,7 +55,7 @@ def invent_weights(name):
     from trainables.models.reference import create
 
     def fill(folder):
-        network = create(weights.source_of(name), Shape(3, 2, (64, 64)), None, True)
+        network = create(weights.source_of(name), Shape(3, 2, (64, 64)), "native", True)
         state = {key: value.contiguous() for key, value in network.state_dict().items()}
         save_file(state, folder / weights.FILE)
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, field_validator
 from orchestrator.state.search_state import CandidateStatus, Rung, rank_key
 from orchestrator.study.schema import Study
 from trainables.metrics import merit
+from trainables.models.catalogue import with_legacy_size
 from trainables.models.options import Origin
 
 SweepStatus = Literal["running", "finished", "interrupted", "failed"]
@@ -61,6 +62,12 @@ class About(BaseModel):
         if Path(data["path"]).suffix.lower() not in (".csv", ".tsv", ".txt", ".npz"):
             keys |= {"layout": "class-folders", "masks": "keep"}
         return study | {"data": data | keys}
+
+    @field_validator("study")
+    @classmethod
+    def _size_model_as_then(cls, study: Study) -> Study:
+        """A stored sweep keeps the input size that its checkpoints and scores were made with."""
+        return study.model_copy(update={"model": with_legacy_size(study.model)})
 
 
 class CandidateSummary(BaseModel):

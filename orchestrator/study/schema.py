@@ -137,7 +137,10 @@ class Study(Settings):
 
     def inherited_config(self, params: Params) -> dict[str, dict[str, Any]]:
         """The sections that `from` inherits. `train` is empty for a model without epochs."""
-        return self.fixed_at(params) | ({} if self.has_epochs else {"train": {}})
+        sections = self.fixed_at(params)
+        if sections["model"].get("legacy_size") is False:  # a stored heir keeps its own
+            del sections["model"]["legacy_size"]
+        return sections | ({} if self.has_epochs else {"train": {}})
 
     def candidate(self, params: Params) -> tuple[ModelOptions, Recipe]:
         fixed = self.fixed_at(params)

@@ -17,9 +17,10 @@ from trainables.data.dataset import Shape
 from trainables.data.files import find_images
 from trainables.data.image_io import WHITE, conform_array, decode_files
 from trainables.data.loading import Fit
+from trainables.errors import InputError
 from trainables.inference.calibration import Calibration
 from trainables.metrics import confidence_of
-from trainables.models.catalogue import parse_options
+from trainables.models.catalogue import parse_options, with_legacy_size
 from trainables.models.classifier import Classifier, Views, build_classifier, channels_last
 from trainables.stacking import stacked
 from trainables.training.device import pick_device
@@ -35,7 +36,7 @@ class Card:
     classes: list[str]
     calibration: Calibration
     white: int = WHITE  # the value that is white in a 16-bit image
-    format: int = 1
+    format: int = 2  # in format 1, `model` has no `legacy_size`
 
     @property
     def fit(self) -> Fit:
@@ -54,13 +55,22 @@ _CARD = TypeAdapter(Card)
 _BATCH = 64
 
 
+def _read_card(file: Path) -> Card:
+    stored = json.loads(file.read_bytes())
+    if stored["format"] > Card.format:
+        raise InputError(f"{file} was written by a later version of sweep. Upgrade to load it.")
+    if stored["format"] == 1:
+        stored |= {"model": with_legacy_size(stored["model"]), "format": Card.format}
+    return _CARD.validate_python(stored)
+
+
 class Predictor:
     def __init__(self, classifier: Classifier, card: Card) -> None:
         self.classifier, self.card = classifier.eval(), card
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        card = _CARD.validate_python(json.loads((folder / "card.json").read_bytes()))
+        card = _read_card(folder / "card.json")
         assets = {"code": folder / "code"} if (folder / "code").exists() else {}
         classifier = build_classifier(parse_options(card.model), card.shape, assets, card.views)
         classifier.load_state_dict(load_file(folder / "weights.safetensors"))

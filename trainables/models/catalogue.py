@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator
 
@@ -65,12 +65,27 @@ class ConvolutionalStepOptions(ModelOptions):
     """Filters throughout."""
 
 
+_Side = Annotated[int, Field(ge=16, le=MAX_SIZE)]
+
+
 class _Sized(ModelOptions):
     largest_side = 224
 
-    input_size: int | None = Field(None, ge=16, le=MAX_SIZE)
-    """The side that each batch is resized to. Default: the images' own, but at least 64; with
-    pretrained weights, images under 96 are enlarged to the size that those were trained at."""
+    input_size: _Side | tuple[_Side, _Side] | Literal["native"] | None = None
+    """What each batch is resized to: `[height, width]`, or a number for the images' aspect ratio
+    with as many pixels as a square of that side. It is rounded if the model needs whole patches.
+    Default: the images' size, but at least 64; with pretrained weights, images under 96 are
+    enlarged to about 224. `native` gives such images, and any for a fixed-size model, the size that
+    the weights were trained at."""
+    legacy_size: bool = False
+    """Read `input_size` as version 0.2 did: a number is a square, and the default is `native`. The
+    sweeps and winners that it stored have this set."""
+
+    def resolved(self) -> Self:
+        """These options with `legacy_size` applied to `input_size`, which the builders read."""
+        side = self.input_size or "native"
+        size = (side, side) if isinstance(side, int) else side
+        return self.model_copy(update={"input_size": size}) if self.legacy_size else self
 
 
 class ReferenceOptions(_Sized):
@@ -206,4 +221,11 @@ def options_class(name: str) -> type[ModelOptions]:
 
 
 def parse_options(values: dict[str, Any]) -> ModelOptions:
-    return options_class(values["name"]).model_validate(values)
+    options = options_class(values["name"]).model_validate(values)
+    return options.resolved() if isinstance(options, _Sized) else options
+
+
+def with_legacy_size(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored `model` section. One from version 0.2 lacks `legacy_size`, and gets it set."""
+    sized = issubclass(options_class(stored["name"]), _Sized)
+    return stored | {"legacy_size": stored.get("legacy_size", True)} if sized else stored

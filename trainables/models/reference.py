@@ -1,6 +1,6 @@
 """timm's and torchvision's architectures, from random or ImageNet weights."""
 
-from dataclasses import replace
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from trainables.data.dataset import Shape
 from trainables.models.catalogue import ReferenceOptions
 from trainables.models.classifier import Assets, Preprocessing
-from trainables.models.weights import FILE, TIMM, source_of
-from trainables.training.layers import head_parameters
+from trainables.models.input_size import InputSize, wanted_size
+from trainables.models.weights import FILE, SOURCES, TIMM, source_of
+from trainables.models.zero_init import zero_init
+from trainables.training.layers import output_parameters
 
-_IMAGENET = Preprocessing((224, 224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), "bilinear")
-_SMALLEST = 64  # these networks halve an image five times, and AlexNet fails below 63
-_LARGE_ENOUGH = 96  # for pretrained filters; smaller images are enlarged to the weights' size
+_IMAGENET_SIZE = (224, 224)
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class AveragePool(nn.Module):
@@ -47,50 +48,61 @@ def _averaging(inputs: int, outputs: int, device: torch.device) -> Tensor:
 
 def reference(options: ReferenceOptions, shape: Shape, assets: Assets) -> nn.Module:
     source = source_of(options.name)
-    network = create(source, shape, options.input_size, options.pretrained, shape.classes)
+    with zero_init() if "weights" in assets else nullcontext():
+        network = create(source, shape, options.input_size, options.pretrained, shape.classes)
     if "weights" in assets:
         load_weights(network, assets["weights"], with_head=False)
-    if options.pretrained:  # start the head near zero, to protect the pretrained weights
-        for parameter in head_parameters(network):
+    if options.pretrained:  # start the logits near zero, to protect the pretrained weights
+        for parameter in output_parameters(network).values():
             nn.init.normal_(parameter, std=1e-3)
     return network
 
 
 def create(
-    source: str, shape: Shape, side: int | None, pretrained: bool, classes: int | None = None
+    source: str, shape: Shape, side: InputSize, pretrained: bool, classes: int | None = None
 ) -> nn.Module:
     """Build a network and set its `preprocessing`. Without `classes` it keeps its original head."""
-    network: Any
     if source.startswith(TIMM):
-        import timm
+        return _from_timm(source, shape, side, pretrained, classes)
+    from torchvision import models
 
-        network = timm.create_model(source.removeprefix(TIMM), num_classes=classes)
-        own = network.pretrained_cfg
-        mode = "bicubic" if own["interpolation"] == "bicubic" else "bilinear"
-        preprocessing = Preprocessing(tuple(own["input_size"][1:]), own["mean"], own["std"], mode)
-        fixed = own.get("fixed_input_size", False)
-    else:
-        from torchvision import models
-
-        # GoogLeNet's weights expect its own rescaling; its auxiliary heads are left out.
-        extras = {"aux_logits": False, "transform_input": pretrained, "init_weights": True}
-        extras = extras if source == "googlenet" else {}
-        network = models.get_model(source, num_classes=classes or 1000, **extras)
-        preprocessing, fixed = _IMAGENET, False
-        if source == "alexnet":
-            network.avgpool = AveragePool(*network.avgpool.output_size)
-
-    if side is not None:
-        preprocessing = replace(preprocessing, size=(side, side))
-    elif not fixed and not (pretrained and min(shape.size) < _LARGE_ENOUGH):
-        preprocessing = replace(
-            preprocessing, size=(max(shape.size[0], _SMALLEST), max(shape.size[1], _SMALLEST))
-        )
-    network.preprocessing = preprocessing
+    # GoogLeNet's weights expect its own rescaling; its auxiliary heads are left out.
+    extras = {"aux_logits": False, "transform_input": pretrained, "init_weights": True}
+    extras = extras if source == "googlenet" else {}
+    network = models.get_model(source, num_classes=classes or 1000, **extras)
+    if source == "alexnet":
+        network.avgpool = AveragePool(*network.avgpool.output_size)
+    size = wanted_size(side, shape.size, _IMAGENET_SIZE, pretrained, fixed=False)
+    network.preprocessing = Preprocessing(size, _IMAGENET_MEAN, _IMAGENET_STD, "bilinear")
     return network
 
 
-def load_weights(network: nn.Module, folder: Path, with_head: bool) -> None:
-    head = set() if with_head else head_parameters(network)
-    own = {name: each for name, each in network.named_parameters() if each in head}
-    network.load_state_dict(load_file(folder / FILE) | own)
+def _from_timm(
+    source: str, shape: Shape, side: InputSize, pretrained: bool, classes: int | None
+) -> nn.Module:
+    import timm
+
+    from trainables.models.timm_sizes import config_of, working_size
+
+    name = source.removeprefix(TIMM)
+    config = config_of(name)
+    size = wanted_size(side, shape.size, config.input_size[1:], pretrained, config.fixed_input_size)
+    rebuilt = False
+    if source not in SOURCES.values():  # the built-in models take any size
+        size, rebuilt = working_size(name, size, side, pretrained)
+    network: Any = timm.create_model(name, num_classes=classes, img_size=size if rebuilt else None)
+    mode = "bicubic" if config.interpolation == "bicubic" else "bilinear"
+    network.preprocessing = Preprocessing(size, config.mean, config.std, mode)
+    network.resampled_from = name if rebuilt else None
+    return network
+
+
+def load_weights(network: Any, folder: Path, with_head: bool) -> None:
+    """Load cached weights into a network from `create`. Without the head, its last layer stays."""
+    if name := getattr(network, "resampled_from", None):
+        from trainables.models.timm_sizes import resampled
+
+        weights = resampled(name, network.preprocessing.size, file=str(folder / FILE)).state_dict()
+    else:
+        weights = load_file(folder / FILE)
+    network.load_state_dict(weights | ({} if with_head else output_parameters(network)))

@@ -53,8 +53,10 @@ def estimate_footprint(
     options: ModelOptions, recipe: Recipe, shape: Shape, device: Device
 ) -> Footprint:
     """Zero (unknown) for a small batch, or for a user's model, which may keep `meta` tensors."""
-    side = getattr(options, "input_size", None) or options.largest_side
-    pixels = recipe.batch_size * max(math.prod(shape.size), side**2)
+    asked = getattr(options, "input_size", None)
+    side = asked if isinstance(asked, int) else options.largest_side
+    resized = asked if isinstance(asked, tuple) else (side, side)
+    pixels = recipe.batch_size * max(math.prod(shape.size), math.prod(resized))
     if options.built_in and pixels > _SMALL_BATCH_PIXELS:
         with suppress(Exception), torch.device("meta"):
             return _trace(build_classifier(options, shape, {}), recipe, shape, device)

@@ -19,6 +19,14 @@ def head_parameters(network: nn.Module) -> set[nn.Parameter]:
     return set((dense or _layers(network))[-1].parameters(False))
 
 
+def output_parameters(network: nn.Module) -> dict[str, nn.Parameter]:
+    """By name, those of the layers that give the logits: the head without its norm layers."""
+    names = getattr(network, "pretrained_cfg", {}).get("classifier") or ()  # as timm lists them
+    layers = map(network.get_submodule, [names] if isinstance(names, str) else names)
+    chosen = set(nn.ModuleList(layers).parameters()) or head_parameters(network)
+    return {name: each for name, each in network.named_parameters() if each in chosen}
+
+
 def is_plain_3x3(layer: nn.Module) -> bool:
     """Whether this is a dense 3×3 convolution that keeps a map's size by padding it with zeros."""
     if type(layer) is not nn.Conv2d:
