@@ -57,6 +57,7 @@ def size_of(name, images, **options):
         ("timm/test_convnext", (100, 150), None, (96, 160)),
         ("timm/swin_tiny_patch4_window7_224", (100, 150), None, (96, 160)),
         ("timm/deit_tiny_distilled_patch16_224", (100, 150), None, (96, 144)),
+        ("timm/pit_ti_224", (100, 150), None, (96, 160)),
         (MIXER, (128, 128), None, (224, 224)),
     ],
 )

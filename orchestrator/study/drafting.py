@@ -1,6 +1,7 @@
 """Writing a first study for a user's images."""
 
 import json
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -79,7 +80,7 @@ def _study_file(path: Path, name: str | None) -> Path:
 
 
 def _given_keys(overrides: Mapping[str, Any]) -> Document:
-    allowed = (*READING_KEYS, "size", "folds")
+    allowed = (*READING_KEYS, "size", "resize", "folds")
     for dotted in overrides:
         section, key, *_ = f"{dotted}.".split(".")
         if section != "data" or key not in allowed:
@@ -199,7 +200,9 @@ def _text(spec: DataSpec, reading: list[str], findings: Findings, gpu: bool, slo
         schema=Path(search_spaces.__file__).with_name("study.schema.json").as_uri(),
         path=_yaml(Path(os.path.relpath(spec.path or "")).as_posix()),
         reading=reading,
-        spec=spec,
+        size=spec.size,
+        # The variants compare the size with a number: the side of a square of the same area.
+        spec=spec.model_copy(update={"size": math.isqrt(math.prod(spec.height_and_width or [0]))}),
         own_split=len(findings.parts) > 1,
         skewed=findings.imbalance >= _SKEW and not findings.multilabel,
         photos=photos,

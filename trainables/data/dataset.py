@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from trainables import cache
-from trainables.data.source import GROUP_COLUMN_ADVICE, Listing, Part
+from trainables.data.source import GROUP_COLUMN_ADVICE, Listing, Part, Resize
 
 _COLUMNS = ("labels", "ids", "digests", "checksums", "parts", "groups")
 
@@ -44,6 +44,7 @@ class Dataset:
     white: int  # the value that was white in a 16-bit image
     # Grey uint8 (N, 32, 32), independent of data.size. None for a published data set.
     thumbnails: np.ndarray | None = None
+    resize: Resize = "squash"  # how the images were brought to their size
 
     @property
     def multilabel(self) -> bool:
@@ -88,6 +89,7 @@ def _open(entry: str, folder: Path, pixels: Path) -> Dataset:
             fingerprint=about["fingerprint"],
             notes=tuple(about["notes"]),
             white=about["white"],
+            resize=about.get("resize", "squash"),
             copies=index["copies"] if "copies" in index else np.arange(len(index["digests"])),
             **{name: index[name] for name in _COLUMNS},
         )
@@ -109,6 +111,7 @@ def write_index(
     checksums: np.ndarray,
     copies: np.ndarray | None = None,
     pixels: str | None = None,
+    resize: Resize = "squash",
 ) -> None:
     """Write a data set's labels and metadata.
 
@@ -135,5 +138,6 @@ def write_index(
         "notes": list(listing.notes),
         "pixels": pixels,
         "white": white,
+        "resize": resize,
     }
     (folder / "about.json").write_text(json.dumps(about), encoding="utf-8")

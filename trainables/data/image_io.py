@@ -13,12 +13,14 @@ from PIL import Image, ImageOps
 from trainables.data.dataset import digest
 from trainables.data.hot_pixels import WHITE as WHITE
 from trainables.data.hot_pixels import Peak, peak_of
+from trainables.data.source import Resize
 from trainables.errors import InputError, listed
 from trainables.parallel import in_parallel
 
 MAX_PIXELS = 200_000_000  # in one file
 THUMBNAIL = 32  # the side of the grey pictures by which near-duplicates are found
 _THUMBNAIL_DRAFT = 128  # the side that a JPEG keeps at least, when decoded for its thumbnail
+_BICUBIC = Image.Resampling.BICUBIC
 _CHUNK_BYTES = 2**23
 _THREADED_FILES = 3000  # below this, starting processes costs more than the interpreter lock does
 
@@ -50,19 +52,21 @@ def explain(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def decode(file: Path | IO[bytes], size: Size, channels: int, white: int = WHITE) -> np.ndarray:
+def decode(
+    file: Path | IO[bytes], size: Size, channels: int, white: int = WHITE, resize: Resize = "squash"
+) -> np.ndarray:
     """The whole image, upright, as uint8 (height, width, channels)."""
     with open_image(file) as image:
-        return _pixels(_upright(image, 2 * max(size)), size, channels, white)
+        return _pixels(_upright(image, 2 * max(size)), size, channels, white, resize)
 
 
 def decode_with_thumbnail(
-    file: IO[bytes], size: Size, channels: int, white: int
+    file: IO[bytes], size: Size, channels: int, white: int, resize: Resize = "squash"
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`decode`'s result, and a grey thumbnail that is independent of size, channels and white."""
+    """`decode`'s result, and a grey thumbnail that is independent of the other arguments."""
     with open_image(file) as image:
         same = _reduction(image, 2 * max(size)) == _reduction(image, _THUMBNAIL_DRAFT)
-        pixels = _pixels(_upright(image, 2 * max(size)), size, channels, white)
+        pixels = _pixels(_upright(image, 2 * max(size)), size, channels, white, resize)
         if same:
             return pixels, _thumbnail(image)
     with open_image(file) as image:
@@ -84,12 +88,14 @@ def _upright(image: Image.Image, side: int) -> Image.Image:
     return image
 
 
-def _pixels(image: Image.Image, size: Size, channels: int, white: int) -> np.ndarray:
+def _pixels(
+    image: Image.Image, size: Size, channels: int, white: int, resize: Resize
+) -> np.ndarray:
     if image.mode in (*DEEP_MODES, "F"):
         values = np.asarray(image)
         pixels = to_bytes(values, 1) if image.mode == "F" else deep_to_bytes(values, white)
         image = Image.fromarray(pixels)
-    return conform(image, size, channels)
+    return conform(image, size, channels, resize)
 
 
 def _thumbnail(image: Image.Image) -> np.ndarray:
@@ -109,10 +115,21 @@ def array_thumbnail(values: np.ndarray) -> np.ndarray:
     return _thumbnail(_as_image(values))
 
 
-def conform(image: Image.Image, size: Size, channels: int) -> np.ndarray:
+def conform(image: Image.Image, size: Size, channels: int, resize: Resize) -> np.ndarray:
     """Convert and resize an image to uint8 (height, width, channels), over a white background."""
     image = _opaque(image).convert("L" if channels == 1 else "RGB")
-    return np.asarray(image.resize(size[::-1], Image.Resampling.BICUBIC)).reshape(*size, channels)
+    image = _padded(image, size) if resize == "pad" else image.resize(size[::-1], _BICUBIC)
+    return np.asarray(image).reshape(*size, channels)
+
+
+def _padded(image: Image.Image, size: Size) -> Image.Image:
+    """As large as fits, centred on black. `ImageOps.pad` fails if a side shrinks to nothing."""
+    scale = min(size[0] / image.height, size[1] / image.width)
+    width, height = (max(round(side * scale), 1) for side in image.size)
+    corner = (size[1] - width) // 2, (size[0] - height) // 2
+    padded = Image.new(image.mode, size[::-1])
+    padded.paste(image.resize((width, height), _BICUBIC), corner)
+    return padded
 
 
 def _opaque(image: Image.Image) -> Image.Image:
@@ -121,11 +138,13 @@ def _opaque(image: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
 
 
-def conform_array(pixels: np.ndarray, size: Size, channels: int) -> np.ndarray:
+def conform_array(
+    pixels: np.ndarray, size: Size, channels: int, resize: Resize = "squash"
+) -> np.ndarray:
     """`conform` for uint8 (height, width, 1, 3 or 4) pixels."""
     if pixels.shape == (*size, channels):
         return pixels
-    return conform(_as_image(pixels), size, channels)
+    return conform(_as_image(pixels), size, channels, resize)
 
 
 def _as_image(pixels: np.ndarray) -> Image.Image:
@@ -170,13 +189,18 @@ def read_headers(files: Sequence[Path]) -> list[Header]:
 
 
 def decode_files(
-    files: Sequence[Path], size: Size, channels: int, white: int, thumbnails: bool = False
+    files: Sequence[Path],
+    size: Size,
+    channels: int,
+    white: int,
+    resize: Resize,
+    thumbnails: bool = False,
 ) -> Iterator[Batch]:
     """Batches in order. Raises at the end if any file failed, naming all that did."""
     problems: list[str] = []
     count = int(np.clip(min(_CHUNK_BYTES // (size[0] * size[1] * 3), len(files) // 32), 1, 1000))
     for batch, failed in _by_chunk(
-        partial(_decode, size, channels, white, thumbnails), files, count
+        partial(_decode, size, channels, white, resize, thumbnails), files, count
     ):
         problems += failed
         yield batch
@@ -207,7 +231,7 @@ def _headers(files: list[Any]) -> list[Header | str]:
 
 
 def _decode(
-    size: Size, channels: int, white: int, thumbnails: bool, files: list[str]
+    size: Size, channels: int, white: int, resize: Resize, thumbnails: bool, files: list[str]
 ) -> tuple[Batch, list[str]]:
     warnings.filterwarnings("ignore", module="PIL")
     pixels = np.zeros((len(files), *size, channels), np.uint8)
@@ -218,9 +242,11 @@ def _decode(
         try:
             with Path(file).open("rb") as stream:
                 if thumbnails:
-                    pixels[row], small[row] = decode_with_thumbnail(stream, size, channels, white)
+                    pixels[row], small[row] = decode_with_thumbnail(
+                        stream, size, channels, white, resize
+                    )
                 else:
-                    pixels[row] = decode(stream, size, channels, white)
+                    pixels[row] = decode(stream, size, channels, white, resize)
                 stream.seek(0)
                 batch.checksums[row] = digest(stream.read())
         except UNREADABLE as error:

@@ -26,7 +26,7 @@ from trainables.data.image_io import (
     read_headers,
 )
 from trainables.data.layouts import open_source
-from trainables.data.source import Listing, Progress, ignore_progress
+from trainables.data.source import Listing, Progress, Resize, ignore_progress
 from trainables.data.spec import MAX_SIZE, DataSpec
 from trainables.errors import InputError
 
@@ -48,17 +48,18 @@ class Fit:
 
 @dataclass(frozen=True)
 class _Plan:
-    """A Fit with every value decided."""
+    """A Fit with every value decided, and the study's `data.resize`."""
 
     size: Size
     channels: int
     white: int
+    resize: Resize
     notes: list[str]
 
 
 def load_dataset(spec: DataSpec, progress: Progress = ignore_progress, fit: Fit = Fit()) -> Dataset:
     if spec.size is not None:
-        fit = Fit((spec.size, spec.size), fit.channels, fit.white)
+        fit = Fit(spec.height_and_width, fit.channels, fit.white)
     loader = _Loader(spec, fit, progress)
     entry = loader.entry()
     cache.ensure(entry, loader.write_labels)
@@ -71,7 +72,9 @@ class _Loader:
 
     def __init__(self, spec: DataSpec, fit: Fit, progress: Progress) -> None:
         self.source, self.fit, self.progress = open_source(spec), fit, progress
-        self.name = spec.name
+        self.name, self.resize = spec.name, spec.resize
+        # For cache keys. The default adds nothing, so entries from before this key stay valid.
+        self.resize_key = [] if spec.resize == "squash" else [spec.resize]
         # Only a user's own data is searched for near-duplicates: published data keeps its splits.
         self.own = spec.name is None
         self.place = spec.name or Path(spec.path or "").resolve()
@@ -83,10 +86,10 @@ class _Loader:
 
     @functools.cached_property
     def plan(self) -> _Plan:
-        return _plan(self.listing.images, self.fit)
+        return _plan(self.listing.images, self.fit, self.resize)
 
     def entry(self) -> str:
-        parts: list[object] = [self.fit.size, self.fit.channels, self.fit.white]
+        parts: list[object] = [self.fit.size, self.fit.channels, self.fit.white, *self.resize_key]
         # Array data needs neither: it keeps its size, and its files' hash covers its labels.
         if self.source.decodes:
             parts += [self.fit.largest, _listing_key(self.listing)]
@@ -94,7 +97,7 @@ class _Loader:
 
     def write_labels(self, folder: Path) -> None:
         plan, listing = self.plan, self.listing
-        form = plan.size, plan.channels, plan.white
+        form = plan.size, plan.channels, plan.white, *self.resize_key
         entry = f"images/{cache.key(_FORMAT, self.name, self.content, form)}"
         pixels = cache.ensure(entry, self.write_pixels)
         with np.load(pixels / "summary.npz") as stored:
@@ -103,7 +106,7 @@ class _Loader:
         copies, look_alikes = _copies(pixels / "thumbnails.npy", listing) if self.own else (None, 0)
         notes = [*listing.notes, *plan.notes, *_pixel_notes(brightest, look_alikes)]
         listing = replace(listing, notes=notes)
-        write_index(folder, listing, plan.white, digests, checksums, copies, entry)
+        write_index(folder, listing, plan.white, digests, checksums, copies, entry, plan.resize)
         check_unchanged(self.source.files, self.place, self.content)
 
     def write_pixels(self, folder: Path) -> None:
@@ -133,7 +136,7 @@ def _pixel_notes(brightest: int, look_alikes: int) -> Iterator[str]:
         )
 
 
-def _plan(images: np.ndarray | Sequence[Path], fit: Fit) -> _Plan:
+def _plan(images: np.ndarray | Sequence[Path], fit: Fit, resize: Resize) -> _Plan:
     if isinstance(images, np.ndarray):
         size = fit.size or natural_size([(images.shape[1], images.shape[2])], MAX_SIZE)
         channels = fit.channels or min(images.shape[3], 3)
@@ -144,12 +147,12 @@ def _plan(images: np.ndarray | Sequence[Path], fit: Fit) -> _Plan:
         channels = fit.channels or (1 if all(header.grey for header in headers) else 3)
         peaks = [header.peak for header in headers if header.peak is not None]
     if fit.white:
-        return _Plan(size, channels, fit.white, [])
+        return _Plan(size, channels, fit.white, resize, [])
     white, hot = choose_white(peaks)
     note = f"no 16-bit value exceeds {white}, so that is taken for white"
     if hot:
         note = f"apart from hot pixels in {hot:,} image(s), which are clipped, {note}"
-    return _Plan(size, channels, white, [] if white == WHITE else [note])
+    return _Plan(size, channels, white, resize, [] if white == WHITE else [note])
 
 
 def _make_room(folder: Path, count: int, plan: _Plan) -> None:
@@ -198,7 +201,7 @@ def _append(path: Path, rows: np.ndarray) -> None:
 
 def _batches(images: np.ndarray | Sequence[Path], plan: _Plan, thumbnails: bool) -> Iterator[Batch]:
     if not isinstance(images, np.ndarray):
-        return decode_files(images, plan.size, plan.channels, plan.white, thumbnails)
+        return decode_files(images, plan.size, plan.channels, plan.white, plan.resize, thumbnails)
     parts = (images[at : at + _ARRAY_ROWS] for at in range(0, len(images), _ARRAY_ROWS))
     return (_conformed(part, plan, thumbnails) for part in parts)
 
@@ -207,7 +210,9 @@ def _conformed(images: np.ndarray, plan: _Plan, thumbnails: bool) -> Batch:
     small = np.array([array_thumbnail(each) for each in images] if thumbnails else [], np.uint8)
     images = images if images.dtype == np.uint8 else deep_to_bytes(images, plan.white)
     images = np.ascontiguousarray(images)
-    pixels = np.stack([conform_array(each, plan.size, plan.channels) for each in images])
+    pixels = np.stack(
+        [conform_array(each, plan.size, plan.channels, plan.resize) for each in images]
+    )
     return Batch(pixels, [digest(each) for each in images], small)
 
 

@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from trainables.errors import InputError
+
+# How an image is brought to a size of another aspect ratio.
+Resize = Literal["squash", "pad"]
 
 # Called with (done, total) while images are decoded.
 Progress = Callable[[int, int], None]

@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from trainables.data.published import PUBLISHED
+from trainables.data.source import Resize
 from trainables.errors import suggestion
 from trainables.settings import Settings
 
 MAX_SIZE = 1024
+_Side = Annotated[int, Field(ge=4, le=MAX_SIZE)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 # Keys that describe how labels and groups are written, and so suit new data of the same origin.
@@ -36,6 +38,21 @@ READING_KEYS = ("layout", "manifests", "images", "min_class_images", *_CONVENTIO
 def _as_text(value: Any) -> Any:
     """YAML reads `2024` and `true` as a number and a flag, but names and cells are text."""
     return str(value) if isinstance(value, int | float) else value
+
+
+def size_check(smallest: int, *words: str) -> BeforeValidator:
+    """One message for a wrong size, where pydantic would give one for each of its forms."""
+
+    def check(value: Any) -> Any:
+        sides = value if isinstance(value, list | tuple) and len(value) == 2 else [value]
+        if value in (None, *words) or all(each in range(smallest, MAX_SIZE + 1) for each in sides):
+            return value
+        forms = " or ".join(["a whole number", "[height, width]", *words])
+        raise ValueError(
+            f"should be {forms}, with sides of {smallest} to {MAX_SIZE} (got {value!r:.80})"
+        )
+
+    return BeforeValidator(check)
 
 
 def _check_pattern(pattern: str) -> str:
@@ -84,8 +101,11 @@ class DataSpec(Settings):
     """A published data set."""
     path: str | None = None
     """Your own images: a folder, a manifest or an .npz file, relative to the study file."""
-    size: int | None = Field(None, ge=4, le=MAX_SIZE)
-    """The side length in pixels that images are brought to. Default: suits the data."""
+    size: Annotated[_Side | tuple[_Side, _Side] | None, size_check(4)] = None
+    """What images are brought to, in pixels: a square's side, or `[height, width]`. Default: suits
+    the data."""
+    resize: Resize = "squash"
+    """For images of another aspect ratio: stretch them, or keep it and add black borders."""
     test: Share | Literal["official", "none"] | None = None
     """The share of all images held out. Default: the data's own test part, or else 0.2."""
     folds: int = Field(5, ge=1, le=100)
@@ -144,6 +164,10 @@ class DataSpec(Settings):
         return self
 
     @property
+    def height_and_width(self) -> tuple[int, int] | None:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
+
+    @property
     def mirrorable(self) -> bool:
         """Whether a mirrored image may be shown to a model at all."""
         return self.name is None or PUBLISHED[self.name].mirrorable
@@ -161,6 +185,6 @@ class DataSpec(Settings):
     def for_other(self, path: str | os.PathLike[str], classes: Sequence[str] = ()) -> "DataSpec":
         """A spec that reads all of other data, in any layout, by this one's conventions."""
         kept = {key: getattr(self, key) for key in _CONVENTIONS}
-        other = DataSpec(path=os.fspath(path), **kept)
+        other = DataSpec(path=os.fspath(path), resize=self.resize, **kept)
         other._borrowed, other._known_classes = True, tuple(classes)
         return other

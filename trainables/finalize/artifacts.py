@@ -13,7 +13,15 @@ from trainables.learner import Learner
 def make_artifacts(job: ArtifactsJob, learner: Learner) -> ArtifactsResult:
     dataset, model = learner.dataset, learner.classifier()
     options, classes = job.final.model.model_dump(mode="json"), list(dataset.classes)
-    card = Card(options, dataset.shape, learner.views, classes, job.calibration, dataset.white)
+    card = Card(
+        options,
+        dataset.shape,
+        learner.views,
+        classes,
+        job.calibration,
+        dataset.white,
+        dataset.resize,
+    )
     with tempfile.TemporaryDirectory() as scratch:
         model_folder, evidence_folder = Path(scratch, "model"), Path(scratch, "evidence")
         model_folder.mkdir()

@@ -20,6 +20,10 @@ from trainables.inference.predictor import Predictor, in_batches
 
 _INPUT = "images"
 _CALIBRATION_BATCH = 8
+_RESIZED = {
+    "squash": "resized bicubically",
+    "pad": "resized bicubically to fit with its aspect ratio kept, and centred on black",
+}
 
 
 class _Exported(torch.nn.Module):
@@ -81,7 +85,8 @@ def write_onnx(predictor: Predictor, file: Path, threshold: float | None) -> Non
     facts = {
         "classes": json.dumps(card.classes),
         "multilabel": json.dumps(card.calibration.multilabel),
-        "input": "The whole image, upright, resized bicubically; RGB or grey, from 0 to 255.",
+        "input": f"The whole image, upright, {_RESIZED[card.resize]}; RGB or grey, from 0 to 255.",
+        "resize": card.resize,
         "white": str(card.white),
     }
     if threshold is not None:

@@ -17,6 +17,7 @@ from trainables.data.dataset import Shape
 from trainables.data.files import find_images
 from trainables.data.image_io import WHITE, conform_array, decode_files
 from trainables.data.loading import Fit
+from trainables.data.source import Resize
 from trainables.errors import InputError
 from trainables.inference.calibration import Calibration
 from trainables.metrics import confidence_of
@@ -36,7 +37,8 @@ class Card:
     classes: list[str]
     calibration: Calibration
     white: int = WHITE  # the value that is white in a 16-bit image
-    format: int = 2  # in format 1, `model` has no `legacy_size`
+    resize: Resize = "squash"
+    format: int = 2  # format 1 has no `resize`, and no `legacy_size` in `model`
 
     @property
     def fit(self) -> Fit:
@@ -89,7 +91,7 @@ class Predictor:
     def predict(self, *paths: str | os.PathLike[str]) -> list[Prediction]:
         """For image files of any size, or folders of them."""
         files, shape, classes = find_images(paths), self.card.shape, self.card.classes
-        batches = decode_files(files, shape.size, shape.channels, self.card.white)
+        batches = decode_files(files, shape.size, shape.channels, self.card.white, self.card.resize)
         probabilities = np.concatenate([self.probabilities(batch.pixels) for batch in batches])
         labels: list[Any]
         if self.card.calibration.multilabel:
@@ -109,8 +111,10 @@ class Predictor:
 
     @torch.no_grad()
     def _logits(self, pixels: np.ndarray) -> np.ndarray:
-        shape = self.card.shape
-        pixels = np.stack([conform_array(each, shape.size, shape.channels) for each in pixels])
+        shape, resize = self.card.shape, self.card.resize
+        pixels = np.stack(
+            [conform_array(each, shape.size, shape.channels, resize) for each in pixels]
+        )
         tensor = torch.from_numpy(np.ascontiguousarray(pixels)).to(self.classifier.mean.device)
         return self.classifier(tensor).cpu().numpy()
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator
 
-from trainables.data.spec import MAX_SIZE
+from trainables.data.spec import MAX_SIZE, size_check
 from trainables.errors import InputError, suggestion
 from trainables.models import custom, weights
 from trainables.models.options import ModelOptions, Origin
@@ -66,12 +66,13 @@ class ConvolutionalStepOptions(ModelOptions):
 
 
 _Side = Annotated[int, Field(ge=16, le=MAX_SIZE)]
+_InputSize = _Side | tuple[_Side, _Side] | Literal["native"] | None
 
 
 class _Sized(ModelOptions):
     largest_side = 224
 
-    input_size: _Side | tuple[_Side, _Side] | Literal["native"] | None = None
+    input_size: Annotated[_InputSize, size_check(16, "native")] = None
     """What each batch is resized to: `[height, width]`, or a number for the images' aspect ratio
     with as many pixels as a square of that side. It is rounded if the model needs whole patches.
     Default: the images' size, but at least 64; with pretrained weights, images under 96 are

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import timm
 import torch
+from timm.layers import to_2tuple
 from torch import Tensor, nn
 
 from trainables.errors import InputError
@@ -95,7 +96,7 @@ def _works(name: str, sizing: Sizing, pretrained: bool, may_drop_edge: bool = Fa
             with torch.device(device), torch.no_grad():
                 network = _build(name, sizing, pretrained).eval()
                 for layer in () if may_drop_edge else network.modules():
-                    if isinstance(layer, nn.Conv2d) and layer.kernel_size == layer.stride:
+                    if _cuts_patches(layer):
                         layer.register_forward_pre_hook(_require_whole_patches)
                 network(torch.zeros(1, 3, *sizing.size))
             return True
@@ -115,6 +116,15 @@ def _build(name: str, sizing: Sizing, pretrained: bool) -> nn.Module:
     return resampled(name, sizing.size, state_dict=dict(weights))
 
 
+def _cuts_patches(layer: Any) -> bool:
+    """Whether the layer tiles its input without padding it. The tiles may overlap."""
+    if not isinstance(layer, nn.Conv2d | nn.Unfold) or layer.padding not in (0, (0, 0)):
+        return False
+    kernel, stride = to_2tuple(layer.kernel_size), to_2tuple(layer.stride)
+    return kernel[0] % stride[0] == 0
+
+
 def _require_whole_patches(layer: Any, inputs: tuple[Tensor, ...]) -> None:
-    if any(side % patch for side, patch in zip(inputs[0].shape[-2:], layer.stride, strict=True)):
+    sides = zip(inputs[0].shape[-2:], to_2tuple(layer.stride), strict=True)
+    if any(side % stride for side, stride in sides):
         raise ValueError("this layer would drop an edge of its input")
