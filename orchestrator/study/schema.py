@@ -140,6 +140,8 @@ class Study(Settings):
     def inherited_config(self, params: Params) -> dict[str, dict[str, Any]]:
         """The sections that `from` inherits. `train` is empty for a model without epochs."""
         fixed = self.fixed_at(params)
+        if fixed["model"].get("legacy_size") is False:  # a stored heir keeps its own
+            del fixed["model"]["legacy_size"]
         return fixed | {"train": self._with_folders(fixed["train"]) if self.has_epochs else {}}
 
     def candidate(self, params: Params) -> tuple[ModelOptions, Recipe]:

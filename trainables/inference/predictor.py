@@ -16,9 +16,11 @@ from trainables.data.dataset import Shape
 from trainables.data.files import find_images
 from trainables.data.image_io import WHITE, conform_array, decode_files
 from trainables.data.loading import Fit
+from trainables.data.source import Resize
+from trainables.errors import InputError
 from trainables.inference.calibration import Calibration
 from trainables.metrics import confidence_of
-from trainables.models.catalogue import parse_options
+from trainables.models.catalogue import parse_options, with_legacy_size
 from trainables.models.classifier import Classifier, Views, build_classifier, channels_last
 from trainables.stacking import stacked
 from trainables.training.device import pick_device
@@ -35,7 +37,8 @@ class Card:
     classes: list[str]
     calibration: Calibration
     white: int = WHITE  # the value that is white in a 16-bit image
-    format: int = 1
+    resize: Resize = "squash"
+    format: int = 2  # format 1 has no `resize`, and no `legacy_size` in `model`
 
     @property
     def fit(self) -> Fit:
@@ -54,13 +57,22 @@ _CARD = TypeAdapter(Card)
 _BATCH = 64
 
 
+def _read_card(file: Path) -> Card:
+    stored = json.loads(file.read_bytes())
+    if stored["format"] > Card.format:
+        raise InputError(f"{file} was written by a later version of sweep. Upgrade to load it.")
+    if stored["format"] == 1:
+        stored |= {"model": with_legacy_size(stored["model"]), "format": Card.format}
+    return _CARD.validate_python(stored)
+
+
 class Predictor:
     def __init__(self, classifier: Classifier, card: Card) -> None:
         self.classifier, self.card = classifier.eval(), card
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        card = _CARD.validate_python(json.loads((folder / "card.json").read_bytes()))
+        card = _read_card(folder / "card.json")
         assets = {"code": folder / "code"} if (folder / "code").exists() else {}
         classifier = build_classifier(parse_options(card.model), card.shape, assets, card.views)
         classifier.load_state_dict(load_file(folder / "weights.safetensors"))
@@ -78,7 +90,7 @@ class Predictor:
     def predict(self, *paths: str | os.PathLike[str]) -> list[Prediction]:
         """For image files of any size, or folders of them."""
         files, shape, classes = find_images(paths), self.card.shape, self.card.classes
-        batches = decode_files(files, shape.size, shape.channels, self.card.white)
+        batches = decode_files(files, shape.size, shape.channels, self.card.white, self.card.resize)
         probabilities = np.concatenate([self.probabilities(batch.pixels) for batch in batches])
         labels: list[Any]
         if self.card.calibration.multilabel:
@@ -98,8 +110,10 @@ class Predictor:
 
     @torch.no_grad()
     def _logits(self, pixels: np.ndarray) -> np.ndarray:
-        shape = self.card.shape
-        pixels = np.stack([conform_array(each, shape.size, shape.channels) for each in pixels])
+        shape, resize = self.card.shape, self.card.resize
+        pixels = np.stack(
+            [conform_array(each, shape.size, shape.channels, resize) for each in pixels]
+        )
         tensor = torch.from_numpy(np.ascontiguousarray(pixels)).to(self.classifier.mean.device)
         return self.classifier(tensor).cpu().numpy()
 
