@@ -44,3 +44,8 @@ def params_text(params: dict[str, Any]) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened_text(shortened: str) -> str:
+    """Follows the name of a winner, or "It"."""
+    return f"was cut short to meet --time: {shortened}. A run with more time goes on from there."

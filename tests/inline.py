@@ -44,7 +44,7 @@ def run_slots(controller, cluster, callbacks, logs, jobs=None, slots=1):
 class NoBackgroundSync:
     """Publishes nothing; a test that needs MLflow calls `publish`."""
 
-    def __init__(self, workspace, note):
+    def __init__(self, workspace, note, urgent):
         pass
 
     def __enter__(self):

@@ -9,8 +9,8 @@ from sklearn.svm import LinearSVC
 from orchestrator import api
 from tests.studies import invent_weights, write_arrays, write_study
 from trainables import cache
+from trainables.chunks import CachedOutputs
 from trainables.data.dataset import Shape
-from trainables.features.extraction import Extractor
 from trainables.features.heads import fit_head
 from trainables.features.network import Backbone
 from trainables.models.catalogue import FeatureOptions, parse_options
@@ -22,7 +22,9 @@ KNOWN, NEW = RANDOM.normal(3, np.arange(1, 6), (2, 80, 5)).astype(np.float32)
 
 def head(classifier, labels):
     options = FeatureOptions(name="features", classifier=classifier)
-    return fit_head(options, KNOWN, labels, 3, lambda done: None)(torch.from_numpy(NEW)).numpy()
+    return fit_head(options, KNOWN, labels, np.arange(80), 3, lambda done: None)(
+        torch.from_numpy(NEW)
+    ).numpy()
 
 
 def test_single_label_heads_are_scikit_learns():
@@ -38,7 +40,9 @@ def test_single_label_heads_are_scikit_learns():
 def test_a_rare_class_gets_the_intercept_of_an_unpenalised_svm():
     random, labels = np.random.default_rng(0), (np.arange(600) < 12).astype(int)
     features = random.normal(size=(600, 400)) + labels[:, None] * 0.3
-    fitted = fit_head(FeatureOptions(name="features"), features, labels, 2, lambda done: None)
+    fitted = fit_head(
+        FeatureOptions(name="features"), features, labels, np.arange(600), 2, lambda done: None
+    )
     scaled = StandardScaler().fit_transform(features)
     free, held = (
         LinearSVC(C=0.01, intercept_scaling=scaling, tol=1e-8).fit(scaled, labels).intercept_[0]
@@ -73,13 +77,13 @@ def test_one_pass_gives_both_layers(name, width):
 
 
 def test_features_are_extracted_once_for_all_layers_classifiers_and_folds(jobs, monkeypatch):
-    extracted, extract = [], Extractor._extract
+    extracted, extract = [], CachedOutputs._write
 
     def counting(self, rows, *rest):
         extracted.extend(rows)
         extract(self, rows, *rest)
 
-    monkeypatch.setattr(Extractor, "_extract", counting)
+    monkeypatch.setattr(CachedOutputs, "_write", counting)
     model = {
         "name": "features",
         "backbone": invent_weights("timm/test_resnet"),

@@ -14,7 +14,7 @@ from trainables.data.loading import load_dataset
 from trainables.data.spec import DataSpec
 from trainables.data.splits import make_split
 from trainables.devices.reference import reference_trial
-from trainables.features.learner import _extractor
+from trainables.features.learner import _backbone
 from trainables.jobs import (
     ArtifactsJob,
     ArtifactsResult,
@@ -33,7 +33,7 @@ from trainables.run_job import run_job
 def gpu(monkeypatch):
     with pretend_gpu(monkeypatch) as mode:
         yield mode
-    _extractor.cache_clear()
+    _backbone.cache_clear()
 
 
 def run(job):
@@ -87,7 +87,7 @@ def test_the_probe_and_the_final_evaluation_keep_to_one_device(gpu):
     assert isinstance(finalize(job), ArtifactsResult)
 
 
-@pytest.mark.parametrize("classifier", ["svm", "knn"])
+@pytest.mark.parametrize("classifier", ["svm", "knn", "logistic", "kernel"])
 def test_frozen_features_keep_to_one_device(gpu, monkeypatch, tmp_path, classifier):
     monkeypatch.setenv("SWEEP_CACHE", str(tmp_path))  # these features are all ones
     options = {"backbone": invent_weights("timm/test_resnet"), "classifier": classifier}

@@ -34,7 +34,9 @@ def test_published_parameter_counts(name, shape, parameters):
 
 
 @pytest.mark.parametrize("shape", [Shape(1, 2, (29, 35)), Shape(3, 7, (32, 32))], ids=str)
-@pytest.mark.parametrize("name", [*sorted(BUILT_IN.keys() - {"features"}), "timm/test_vit"])
+@pytest.mark.parametrize(
+    "name", [*sorted(BUILT_IN.keys() - {"features", "ensemble"}), "timm/test_vit"]
+)
 def test_every_model_gives_logits_and_gradients(name, shape):
     model = build(name, shape)
     logits = model(torch.randint(256, (2, *shape.size, shape.channels), dtype=torch.uint8))

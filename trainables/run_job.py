@@ -21,7 +21,6 @@ from trainables.jobs import (
     ProbeJob,
     ProbeResult,
     Result,
-    TrainJob,
     typical_cost,
 )
 from trainables.learner import learner_for

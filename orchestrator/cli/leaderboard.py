@@ -18,6 +18,7 @@ from orchestrator.wording import (
     params_text,
     plural,
     score_text,
+    shortened_text,
     value_text,
 )
 
@@ -56,6 +57,9 @@ def leaderboard(
 
 
 def describe(summary: Summary, rows: int | None = ROWS) -> list[RenderableType]:
+    if summary.study.is_ensemble and summary.best:
+        title = Text(f"{summary.name}: {summary.model_name(None)}", "bold")
+        return [title, *_winner(summary)[1:], ""]
     states = Counter(candidate.state for candidate in summary.candidates)
     tally = ", ".join(f"{count} {state}" for state, count in states.most_common())
     epochs = sum(candidate.epochs for candidate in summary.candidates)
@@ -78,7 +82,7 @@ def describe(summary: Summary, rows: int | None = ROWS) -> list[RenderableType]:
 def _winner(summary: Summary) -> list[RenderableType]:
     if (best := summary.best) is None:
         return []
-    metric, folds = summary.metric, summary.study.data.folds
+    metric, folds = summary.metric, len(best.folds)
     values = f": {params_text(best.params)}" if best.params else ""
     spread = f" ± {score_text(metric, best.std)} over {folds} folds" if folds > 1 else ""
     lines: list[RenderableType] = [
@@ -89,9 +93,30 @@ def _winner(summary: Summary) -> list[RenderableType]:
         names = [name for name in dict.fromkeys((metric, "accuracy", "f1")) if name in best.test]
         scores = ", ".join(f"{name} {score_text(name, best.test[name])}" for name in names)
         lines.append(f"  test {scores} on {summary.scored_images:,} images")
+    if best.shortened:
+        lines.append(Text(f"  It {shortened_text(best.shortened)}", "yellow"))
     if best.baseline and not best.baseline.beaten:
         lines.append(Text(f"  It {baseline_warning(summary, best.baseline)}", "yellow"))
     return lines
+
+
+def _comparison(ranked: Sequence[Summary]) -> Table:
+    metric, rows = ranked[0].metric, []
+    for summary, best in ((each, each.best) for each in ranked if each.best):
+        test = (best.test or {}).get(metric)
+        rows.append(
+            [
+                summary.name,
+                score_text(metric, best.mean),
+                str(len(best.folds)),
+                "" if test is None else score_text(metric, test),
+                f"{best.parameters:,}",
+                f"{best.latency_ms:.3g} ms"
+                if best.latency_ms < 100
+                else f"{best.latency_ms:.0f} ms",
+            ]
+        )
+    return terminal.table(["sweep", "validation", "folds", "test", "parameters", "latency"], rows)
 
 
 def show_sweeps(
@@ -104,6 +129,8 @@ def show_sweeps(
     if not as_json:
         terminal.show(*(part for summary in sweeps for part in describe(summary, rows)))
         if len(sweeps) > 1:
+            if recommendation.ranked:
+                terminal.show(_comparison(recommendation.ranked), "")
             terminal.show(Text(recommendation.sentence(), "bold"), "")
         return
     skipped: list[dict[str, object]] = [

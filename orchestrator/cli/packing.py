@@ -16,7 +16,7 @@ from orchestrator.study.files import (
     shipped_studies,
 )
 from orchestrator.study.functions import rename_functions
-from orchestrator.study.loading import parse_parent
+from orchestrator.study.loading import names_variant, parse_parent
 from orchestrator.study.merging import absolute_function, with_absolute_paths
 from orchestrator.study.resolving import within
 from orchestrator.study.schema import StudyFile
@@ -80,7 +80,7 @@ class _Packer:
         # Images stay where they are, and `~` is the head's home.
         if isinstance(data, dict) and not str(data.get("path", "~")).startswith("~"):
             data["path"] = _data_path(data["path"], beside)
-        if isinstance(parent := layer.get("from"), str):
+        if isinstance(parent := layer.get("from"), str) and not names_variant(parent):
             layer["from"] = self._parent(parent, beside)
         return layer
 

@@ -25,10 +25,11 @@ from orchestrator.collector import import_and_freeze
 from orchestrator.execution.cache_server import fetch
 from orchestrator.execution.contract import Assignment
 from orchestrator.execution.slot_gpu import SlotGpu, claim_gpu
-from trainables.jobs import Epoch, Failure, Job, Message, Result, TrainJob, cache_entries
+from trainables.jobs import Epoch, Failure, Job, Load, Message, Result, TrainJob, cache_entries
 
 STEP_RESULT = "sweep_step"  # the key of the StepResult in each of Tune's results
 _REPORT_SECONDS = 0.5
+_LOAD_SECONDS = 1.5
 _STANDBY_SECONDS = 0.05
 _SUSPECT_AFTER = 2  # losses of a job, after which its GPU is tested before each further try
 
@@ -74,6 +75,7 @@ class ThreadLink:
         self.ended = threading.Event()
         self.epochs, self.heartbeats, self.cancelled = 0.0, 0, False
         self.node_problem: str | None = None
+        self.clocks: tuple[float, float] | None = None  # when the load was last measured
 
     def send(self, message: Message) -> None:
         self.messages.append(message)
@@ -82,6 +84,16 @@ class ThreadLink:
         if self.cancelled:
             raise Cancelled
         self.epochs, self.heartbeats = epochs, self.heartbeats + 1
+        self._measure_load()
+
+    def _measure_load(self) -> None:
+        """A job's thread is always at work, so it loses time only to other processes."""
+        wall, worked = time.monotonic(), time.thread_time()
+        if self.clocks is not None:
+            if (elapsed := wall - self.clocks[0]) < _LOAD_SECONDS:
+                return
+            self.send(Load(elapsed / max(worked - self.clocks[1], 1e-3)))
+        self.clocks = wall, worked
 
     def take(self) -> tuple[Message, ...]:
         """The oldest messages, with at most one epoch among them."""

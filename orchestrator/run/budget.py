@@ -38,7 +38,10 @@ def has_used_budget(prepared: Prepared, seconds: float | None) -> bool:
     had, wanted = stored.started, candidate_budget(prepared, seconds)
     more_candidates = wanted != had["candidates"] and (wanted or math.inf) > len(stored.candidates)
     more_time = (seconds or math.inf) > (had["seconds"] or math.inf)
-    limited_by_time = stored.ended["out_of_time"] and (seconds or prepared.study.search.candidates)
+    shortened = stored.won_ending != stored.full_ending
+    limited_by_time = stored.ended["out_of_time"] and (
+        seconds or prepared.study.search.candidates or shortened
+    )
     return not (more_candidates or (more_time and limited_by_time))
 
 

@@ -5,11 +5,13 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 
-from orchestrator.execution.cluster import Cluster, open_cluster, run_slots
+from orchestrator.execution.cluster import open_cluster, run_slots
 from orchestrator.run.budget import candidate_budget, has_used_budget, most_trials
 from orchestrator.run.controller import Controller
 from orchestrator.run.deadline import Deadline
+from orchestrator.run.ensembling import prepare_ensemble
 from orchestrator.run.environment import describe_environment
 from orchestrator.run.interrupts import Interrupts
 from orchestrator.run.observer import Observer
@@ -18,38 +20,107 @@ from orchestrator.run.run_request import RunRequest
 from orchestrator.run.sweep_run import SweepRun
 from orchestrator.state.workspace import Workspace
 from orchestrator.study.loading import Sweep
+from orchestrator.study.schema import study_of
 from orchestrator.tracking.sync import BackgroundSync
-from orchestrator.wording import plural
+from orchestrator.wording import duration, plural
 from trainables.errors import SweepError, UnavailableError
+
+_ENSEMBLE_SECONDS = 4  # on idle cores, to choose its members and write its files
+# Fine-tuning is worth starting with time to pass so often through the images that its parent saw:
+# once for the frozen layers, and then for some epochs and the test.
+_FINE_TUNING_PASSES = 2.2
 
 
 class RunCommand:
     def __init__(self, request: RunRequest, workspace: Workspace, observer: Observer) -> None:
         self.request, self.workspace, self.observer = request, workspace, observer
         self.ends = None if request.seconds is None else time.monotonic() + request.seconds
+        self.deadline = Deadline(self.ends, request.seconds or 0)
         self.unavailable: dict[str, str] = {}  # sweep -> why
         self.interrupts = Interrupts()
-        self.cluster: Cluster | None = None
+        self.ensembles: list[Sweep] = []
+        self.ran: dict[str, SweepRun] = {}
 
     def run(self) -> list[str]:
-        """The names of the sweeps, including those in `unavailable`."""
+        """The names of the sweeps that exist, and of those in `unavailable`."""
         with self.interrupts.handled(), _disk_errors(self.workspace), ExitStack() as stack:
             sweeps = self.request.sweeps(self.workspace)
             for sweep in sweeps:
                 stack.enter_context(self.workspace.folder(sweep.name).held())
+            self.ensembles = [each for each in sweeps if each.study.is_ensemble]
             waiting = self.prepare(sweeps)
-            sync = stack.enter_context(BackgroundSync(self.workspace, self.observer.note))
-            while waiting:
-                # A study that takes another's winning values waits for that sweep to finish.
-                names = {each.sweep.name for each in waiting if not self._spent(each)}
-                later = [each.sweep.name for each in waiting if each.study.parent in names]
-                stage = [each for each in waiting if each.sweep.name not in later]
-                self._run_stage(stage or waiting, waiting, sync, stack)
-                again = self.request.sweeps(self.workspace) if stage and later else []
-                ran = [each.sweep.name for each in stage]
-                again = self._with_a_parent([each for each in again if each.name in later], ran)
-                waiting = self.prepare(again)
-        return [sweep.name for sweep in sweeps]
+            sync = BackgroundSync(self.workspace, self.observer.note, urgent=self.ends is not None)
+            stages = self._stages(waiting, stack.enter_context(sync))
+            if (first := next(stages, None)) is not None:
+                demand = self.demand([each for each in waiting if not self._spent(each)])
+                self._train(chain([first], stages), max(demand, 1), sync, stack)
+        names = [sweep.name for sweep in sweeps]
+        return [n for n in names if n in self.unavailable or self.workspace.folder(n).exists]
+
+    def _stages(self, waiting: list[Prepared], sync: BackgroundSync) -> Iterator[list[Prepared]]:
+        """The sweeps that can run together. Each stage is made once the one before has ended."""
+        while waiting:
+            # A study that takes another's winning values waits for that sweep to finish.
+            names = {each.sweep.name for each in waiting if not self._spent(each)}
+            later = [each.sweep.name for each in waiting if each.study.parent in names]
+            stage = [each for each in waiting if each.sweep.name not in later]
+            yield from self._stage(stage or waiting, waiting, sync)
+            again = self.request.sweeps(self.workspace) if stage and later else []
+            ran = [each.sweep.name for each in stage]
+            again = self._with_a_parent([each for each in again if each.name in later], ran)
+            waiting = self.prepare([each for each in again if self._has_time_for(each)])
+        for sweep in self.ensembles:
+            self.deadline.at = self.ends
+            costs = {name: each.costs for name, each in self.ran.items()}
+            ensemble = prepare_ensemble(sweep, self.workspace, self.observer, self.deadline, costs)
+            if ensemble is not None:
+                yield from self._stage([ensemble], [ensemble], sync)
+            elif (folder := self.workspace.folder(sweep.name)).exists:
+                sync.follow(folder)
+
+    def _stage(
+        self, stage: list[Prepared], waiting: list[Prepared], sync: BackgroundSync
+    ) -> Iterator[list[Prepared]]:
+        """Those of the stage that have work left, if any do."""
+        for prepared in filter(self._spent, stage):
+            sync.follow(prepared.folder)
+        if not (stage := [each for each in stage if not self._spent(each)]):
+            return
+        sync.check_access()
+        for prepared in stage:
+            candidates = candidate_budget(prepared, self.request.seconds)
+            self.observer.note(introduce(prepared, candidates))
+        self._share_time(stage, [each for each in waiting if not self._spent(each)])
+        yield stage
+        for prepared in stage:  # so that the winners are published meanwhile
+            sync.follow(prepared.folder)
+
+    def _share_time(self, stage: list[Prepared], waiting: list[Prepared]) -> None:
+        """Equally among the sweeps, apart from those that only take what is left."""
+        if self.ends is None:
+            return
+        names = {each.sweep.name for each in stage}
+        claims = [
+            each for each in waiting if each.sweep.name in names or not each.sweep.uses_spare_time
+        ]
+        ends, now = self.ends, time.monotonic()
+        if self.ensembles and not stage[0].study.is_ensemble:
+            ends -= _ENSEMBLE_SECONDS * self.deadline.slowdown
+        self.deadline.at = now + (ends - now) * len(stage) / len(claims)
+
+    def _has_time_for(self, sweep: Sweep) -> bool:
+        parent = self.ran.get(sweep.study.parent or "")
+        if not sweep.uses_spare_time or parent is None or self.ends is None:
+            return True
+        state, self.deadline.at = parent.state, self.ends
+        per_image = parent.costs.image_seconds(state.candidates[state.winners[-1]].params)
+        images = state.about.images.train + state.about.images.test
+        needed = _FINE_TUNING_PASSES * images * per_image / self.deadline.slots
+        if (needed := max(needed, 4 * _ENSEMBLE_SECONDS)) > self.deadline.left:
+            self.observer.note(
+                f"{sweep.name} is left for a run with more time: it needs {duration(needed)}."
+            )
+        return needed <= self.deadline.left
 
     def _with_a_parent(self, sweeps: list[Sweep], ran: list[str]) -> list[Sweep]:
         """Those whose parent has just failed would otherwise train on its defaults."""
@@ -63,8 +134,9 @@ class RunCommand:
         return sweeps
 
     def prepare(self, sweeps: list[Sweep]) -> list[Prepared]:
+        """An ensemble is left out, as it is made of the others' results."""
         ready = []
-        for sweep in sweeps:
+        for sweep in (each for each in sweeps if not each.study.is_ensemble):
             try:
                 ready.append(prepare(sweep, self.workspace, self.observer))
             except UnavailableError as error:
@@ -79,45 +151,33 @@ class RunCommand:
     def _spent(self, prepared: Prepared) -> bool:
         return has_used_budget(prepared, self.request.seconds)
 
-    def _run_stage(
-        self, stage: list[Prepared], waiting: list[Prepared], sync: BackgroundSync, stack: ExitStack
+    def _train(
+        self, stages: Iterator[list[Prepared]], demand: int, sync: BackgroundSync, stack: ExitStack
     ) -> None:
-        for prepared in filter(self._spent, stage):
-            sync.follow(prepared.folder)
-        if not (stage := [each for each in stage if not self._spent(each)]):
-            return
-        waiting = [each for each in waiting if not self._spent(each)]
-        sync.check_access()
-        for prepared in stage:
-            self.observer.note(
-                introduce(prepared, candidate_budget(prepared, self.request.seconds))
-            )
-        if self.cluster is None:
-            opening = open_cluster(self.request.resources, self.demand(waiting), self.observer.note)
-            stack.enter_context(self.interrupts.deferred())
-            self.cluster = stack.enter_context(opening)
-        slots = self.cluster.describe()
+        opening = open_cluster(self.request.resources, demand, self.observer.note)
+        stack.enter_context(self.interrupts.deferred())
+        cluster = stack.enter_context(opening)
+        slots = cluster.describe()
         self.observer.note(f"Training on {slots}.")
-
-        now = time.monotonic()
-        ends = self.ends and now + (self.ends - now) * len(stage) / len(waiting)
-        deadline = Deadline(ends)
         with ExitStack() as ending:
-            sweeps = [ending.enter_context(self._running(each, deadline, slots)) for each in stage]
-            controller = Controller(sweeps, deadline, self.observer, self.interrupts)
-            for prepared in stage:
-                sync.follow(prepared.folder)
-            run_slots(controller, self.cluster, self.request.callbacks, self.workspace.tune_logs)
-        for prepared in stage:  # so that the winners are published while Ray stops
-            sync.follow(prepared.folder)
+            started = (
+                [ending.enter_context(self._running(each, slots, sync)) for each in stage]
+                for stage in stages
+            )
+            controller = Controller(started, self.deadline, self.observer, self.interrupts)
+            run_slots(controller, cluster, self.request.callbacks, self.workspace.tune_logs)
 
     @contextmanager
-    def _running(self, prepared: Prepared, deadline: Deadline, slots: str) -> Iterator[SweepRun]:
+    def _running(self, prepared: Prepared, slots: str, sync: BackgroundSync) -> Iterator[SweepRun]:
         candidates = candidate_budget(prepared, self.request.seconds)
-        sweep = SweepRun(prepared, candidates, deadline, self.observer.note)
+        sweep = SweepRun(prepared, candidates, self.deadline, self.observer.note)
+        self.ran[sweep.name] = sweep
+        if any(study_of(each.name) == study_of(sweep.name) for each in self.ensembles):
+            sweep.costs.tests = 2
         prepared.folder.stop_request.unlink(missing_ok=True)
         sweep.start(seconds=self.request.seconds, environment=describe_environment(slots))
         try:
+            sync.follow(prepared.folder)
             yield sweep
         finally:
             # On a full disk this fails, but a sweep with no recorded end counts as interrupted too.
@@ -128,13 +188,18 @@ class RunCommand:
 
 def introduce(prepared: Prepared, candidates: int | None) -> str:
     about, stored = prepared.about, prepared.stored
+    if members := about.study.members:
+        return f"{about.name}: combining {' + '.join(each.title for each in members)}"
     count = plural(candidates, "candidate") if candidates else "as many candidates as time allows"
+    if about.study.search.sampler == "portfolio" and candidates != 1:
+        count = "each backbone, on as many pixels as time allows,"
     lines = [
         f"{about.name}: {count} on {about.images.train:,} images of {len(about.classes)} classes, "
         f"with {about.images.test:,} more held out for the test",
         f"  rungs: {', '.join(map(str, about.rungs))}",
         *(f"  {note}" for note in prepared.split.notes),
     ]
+    lines += [f"  skipping a backbone: {why}" for why in prepared.assets.missing.values()]
     if stored is not None and stored.candidates:
         lines.append(f"  continuing from {plural(len(stored.candidates), 'candidate')}")
     if prepared.new_ranges:

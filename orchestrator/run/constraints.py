@@ -8,6 +8,7 @@ from contextlib import redirect_stdout, suppress
 
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.preparing import Prepared
+from orchestrator.search.portfolio import BACKBONE
 from orchestrator.study.space import Params
 from trainables import cache
 
@@ -26,6 +27,10 @@ class SizeFilter:
             self.latency = LatencyLimit(prepared, limit, self.parameters, deadline, note)
 
     def __call__(self, params: Params) -> bool:
+        if self.prepared.study.is_ensemble:  # whose members were chosen within the limits
+            return True
+        if any(params.get(BACKBONE) == each for each in self.prepared.assets.missing):
+            return False
         most = self.search.max_parameters
         with redirect_stdout(sys.stderr):  # a user's model may print, and stdout may be JSON
             if most is not None and self.parameters(params) > most:

@@ -1,14 +1,15 @@
 """The controller: shares the slots among a command's sweeps, and watches the deadline."""
 
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from orchestrator.execution.contract import Assignment, Slot
 from orchestrator.run.budget import most_trials
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.interrupts import Interrupts, StopRequested
-from orchestrator.run.observer import Observer, Overview, SweepProgress, forecast_text, overrun_text
+from orchestrator.run.observer import Observer, Overview, SweepProgress, forecast_text
 from orchestrator.run.sweep_run import SweepRun
 from orchestrator.search.cost_model import Work, combine
 from orchestrator.study.schema import DEFAULT_CANDIDATES
@@ -26,18 +27,24 @@ class _BusySlot:
 
 class Controller:
     def __init__(
-        self, sweeps: list[SweepRun], deadline: Deadline, observer: Observer, interrupts: Interrupts
+        self,
+        stages: Iterator[list[SweepRun]],
+        deadline: Deadline,
+        observer: Observer,
+        interrupts: Interrupts,
     ) -> None:
-        self.sweeps = {sweep.name: sweep for sweep in sweeps}
+        """The sweeps of a stage run together, once those of the stage before have ended."""
+        self.stages, self.sweeps = stages, dict[str, SweepRun]()
         self.deadline, self.observer, self.interrupts = deadline, observer, interrupts
         self.busy: dict[str, _BusySlot] = {}  # by slot id
         # Jobs that wait for an emptier device, each with the time until which it also insists on a
         # new worker. No other job starts before them.
         self.waiting: deque[tuple[Assignment, float]] = deque()
-        self.slot_seconds = dict.fromkeys(self.sweeps, 0.0)
+        self.slot_seconds = defaultdict[str, float](float)
         self.started = self.ticked = time.monotonic()
-        self.announced = False
+        self.announced = False  # whether this stage has had its forecast
         self.noted: set[str] = set()
+        self._start_stage()
 
     def assign(self, slot: Slot) -> Assignment | None:
         beside = [each for each in self.busy.values() if each.slot.device == slot.device]
@@ -77,6 +84,9 @@ class Controller:
             if isinstance(message, jobs.Notice):
                 self.note(message.text)
                 continue
+            if isinstance(message, jobs.Load):
+                self.deadline.take_load(message.slowdown)
+                continue
             if (
                 sweep.receive(assignment, busy.slot, message, busy.shared)
                 == "retry on a new worker"
@@ -84,6 +94,8 @@ class Controller:
                 self.waiting.appendleft((assignment, time.monotonic() + _NEW_WORKER_SECONDS))
             if isinstance(message, jobs.Result):
                 del self.busy[slot_id]
+                if isinstance(message, jobs.ProbeResult):
+                    self._keep_to_deadline()
                 return True
         return sweep.wants(assignment)
 
@@ -97,9 +109,10 @@ class Controller:
             if any(sweep.prepared.folder.stop_request.exists() for sweep in self.sweeps.values()):
                 raise StopRequested
             self._announce_forecast()
-            if self.announced:
-                self.deadline.hurry_if_behind()
+            self._keep_to_deadline()
             self.observer.progress(self.overview)
+        if not self._open():
+            self._start_stage()
         return bool(self._open())
 
     def note(self, text: str) -> None:
@@ -116,26 +129,44 @@ class Controller:
         )
 
     def overview(self) -> Overview:
-        sweeps = self.sweeps.values()
+        sweeps = self._open()
         works = [work for sweep in sweeps if (work := self._work_left(sweep)) is not None]
         known = len(works) == len(sweeps)
         left = combine(works).wall_seconds(self.deadline.slots) if known else None
         if self.deadline.at is not None:
-            limit = max(self.deadline.at - time.monotonic(), self.deadline.needed())
+            limit = max(self.deadline.at - time.monotonic(), 0)
             left = limit if left is None else min(left, limit)
         progress = [SweepProgress(sweep.state, sweep.candidates) for sweep in sweeps]
         return Overview(progress, time.monotonic() - self.started, left)
+
+    def _start_stage(self) -> None:
+        self.sweeps |= {sweep.name: sweep for sweep in next(self.stages, [])}
+        self.announced = self.deadline.hurried = False
+
+    def _keep_to_deadline(self) -> None:
+        sweeps, deadline = self._open(), self.deadline
+        if deadline.at is None or any(sweep.probing or not sweep.probed for sweep in sweeps):
+            return
+        while deadline.behind and any(sweep.postpone_extraction() for sweep in sweeps):
+            pass
+        deadline.review()
+        for sweep in sweeps:
+            sweep.review_ending()
 
     def _open(self) -> list[SweepRun]:
         return [sweep for sweep in self.sweeps.values() if sweep.state.ended is None]
 
     def _next_job(self) -> Assignment | None:
-        """Probes first; then from the sweep that has had the least of the slots."""
+        """Probes first; then frozen features, in the study's order, so that no long trial holds up
+        their quick ones; then from the sweep that has had the least of the slots.
+        """
         running = Counter(each.assignment.sweep for each in self.busy.values())
 
-        def turn(sweep: SweepRun) -> tuple[bool, float]:
+        def turn(sweep: SweepRun) -> tuple[bool, bool, float]:
             timed = sweep.probed or sweep.costs.epoch_seconds is not None
-            return timed, self.slot_seconds[sweep.name] + running[sweep.name]
+            if not sweep.prepared.study.has_epochs:
+                return timed, False, 0
+            return timed, True, self.slot_seconds[sweep.name] + running[sweep.name]
 
         offers = (sweep.next_job() for sweep in sorted(self._open(), key=turn))
         return next(filter(None, offers), None)
@@ -151,19 +182,18 @@ class Controller:
         return [limit for limit in found if limit is not None]
 
     def _work_left(self, sweep: SweepRun) -> Work | None:
-        if sweep.state.ended is not None:
-            return Work()
         if sweep.finalization or self.deadline.hurried:
             return sweep.costs.leader_alone()
-        return None if sweep.candidates is None else sweep.costs.whole_search(sweep.candidates)
+        if sweep.candidates is None or sweep.is_portfolio:
+            return None
+        return sweep.costs.whole_search(sweep.candidates)
 
     def _announce_forecast(self) -> None:
-        """Once, when every sweep's pace is known."""
-        if self.announced or any(sweep.costs.epoch_seconds is None for sweep in self._open()):
+        """Once for each stage, when every sweep's pace is known."""
+        sweeps = [sweep for sweep in self._open() if not sweep.prepared.study.is_ensemble]
+        if self.announced or not sweeps or any(each.costs.epoch_seconds is None for each in sweeps):
             return
         self.announced = True
         if (left := self.overview().seconds_left) is not None:
             sizes = (s.costs.disk_bytes(s.candidates or DEFAULT_CANDIDATES) for s in self._open())
             self.observer.note(forecast_text(left, sum(sizes)))
-        if self.deadline.shortest() > self.deadline.left:
-            self.observer.note(overrun_text(self.deadline.shortest()))

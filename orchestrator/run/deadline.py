@@ -1,45 +1,108 @@
-"""The time that a command's sweeps have left between them."""
+"""The time that a command's sweeps have left between them, and what fits into it."""
 
 import math
+import statistics
 import time
+from collections import deque
 from dataclasses import dataclass, field
 
-from orchestrator.search.cost_model import CostModel, TimeLimit, combine
+from orchestrator.search.cost_model import CostModel, TimeLimit, Work, combine
+from orchestrator.state.search_state import RUSH, Ending
 
-_CLOSING_SECONDS = 8  # to stop Ray and publish the winners
+_CLOSING_SECONDS = 5  # on idle cores, to stop Ray and publish the last winner
+# Plans aim at the limit. Work under way is given up only if it would end this much later.
+_GRACE_SECONDS, _GRACE_SHARE = 5, 0.025
+_CALM = 1.3  # a hurried search goes on again once it has so many times the time that it needs
+_MOST_SLOWDOWN = 5
 
 
 @dataclass
 class Deadline:
     at: float | None  # on the monotonic clock
+    seconds: float = 0  # the whole of --time
     slots: int = 1
     sweeps: list[CostModel] = field(default_factory=list)
     hurried: bool = False  # only each sweep's leader goes on
+    loads: deque[float] = field(default_factory=lambda: deque(maxlen=7))
+
+    @property
+    def slowdown(self) -> float:
+        """How many times as long work has lately taken, because the cores are shared."""
+        return min(statistics.median_low(self.loads or [1]), _MOST_SLOWDOWN)
 
     @property
     def left(self) -> float:
-        return math.inf if self.at is None else self.at - time.monotonic() - _CLOSING_SECONDS
+        if self.at is None:
+            return math.inf
+        return self.at - time.monotonic() - _CLOSING_SECONDS * self.slowdown
 
-    def limit_for(self, sweep: CostModel) -> TimeLimit | None:
+    @property
+    def grace(self) -> float:
+        return max(_GRACE_SECONDS, _GRACE_SHARE * self.seconds)
+
+    def take_load(self, slowdown: float) -> None:
+        self.loads.append(max(slowdown, 1))
+        for sweep in self.sweeps:
+            sweep.slowdown = self.slowdown
+
+    def limit_for(self, sweep: CostModel, share: float = 1) -> TimeLimit | None:
         """With time set aside for the other sweeps to end with a winner."""
         if self.at is None:
             return None
         others = combine([each.committed() for each in self._open() if each is not sweep])
-        return TimeLimit(self.left, self.slots, sweep, others)
+        return TimeLimit(share * self.left, self.slots, sweep, others)
 
-    def hurry_if_behind(self) -> None:
-        if self.at is not None and self.needed() > self.left:
-            self.hurried = True
+    @property
+    def behind(self) -> bool:
+        """Whether the sweeps cannot finish all that they have begun."""
+        return self._committed() > self.left + self.grace
 
-    def needed(self) -> float:
-        """The seconds in which every sweep can finish what it has begun."""
-        if self.hurried:
-            return self.shortest()
-        return combine([each.committed() for each in self._open()]).wall_seconds(self.slots)
+    def review(self) -> None:
+        self.hurried = _CALM * self._committed() > self.left if self.hurried else self.behind
 
     def shortest(self) -> float:
-        """The seconds in which every sweep can have a winner."""
+        """The seconds in which every sweep can have a winner with its full ending."""
         return combine([each.leader_alone() for each in self._open()]).wall_seconds(self.slots)
+
+    def ending_for(self, sweep: CostModel, present: Ending | None = None) -> Ending:
+        """The best that fits into its share of the time. The `present` one is given some grace."""
+        full = sweep.state.full_ending
+        if not self.hurried:
+            return full
+        endings = [
+            Ending(folds, refit)
+            for refit in dict.fromkeys([full.refit, False])
+            for folds in range(full.folds, 0, -1)
+        ]
+        if sweep.state.about.study.has_epochs:
+            endings.append(RUSH)
+        else:  # the refit is quick, and no fold's head is kept
+            endings = [each for each in endings if each.refit == full.refit]
+        for ending in endings:
+            grace = self.grace if ending == present else 0
+            if self._seconds(sweep, sweep.leader_alone(ending)) <= self.left + grace:
+                return ending
+        return endings[-1]
+
+    def rush_seconds(self, sweep: CostModel) -> float:
+        """For a rushed trial, with time set aside to validate and test its model."""
+        rest, state = sweep.leader_alone(RUSH), sweep.state
+        params = state.candidates[state.leader or 0].params
+        validating = state.about.data.validation_images * sweep.image_seconds(params)
+        rushing = sum(each.state.about.study.has_epochs for each in self._open())
+        turns = math.ceil(rushing / self.slots)
+        return (self.left + self.grace / 2) / max(turns, 1) - rest.serial - validating
+
+    def _seconds(self, sweep: CostModel, work: Work) -> float:
+        """Beside the other sweeps, each of which takes what it needs of an equal share."""
+        others = [each.leader_alone() for each in self._open() if each is not sweep]
+        share = max(self.left, 0) * self.slots / (len(others) + 1)
+        taken = sum(min(each.parallel + each.serial, share) for each in others)
+        shared = (work.parallel + work.serial + taken) / self.slots
+        return max(work.wall_seconds(self.slots), shared)
+
+    def _committed(self) -> float:
+        return combine([each.committed() for each in self._open()]).wall_seconds(self.slots)
 
     def _open(self) -> list[CostModel]:
         return [each for each in self.sweeps if each.state.ended is None]

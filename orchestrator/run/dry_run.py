@@ -9,11 +9,12 @@ from orchestrator.execution.machine import Machine, plan_machine, this_machine
 from orchestrator.execution.slots import Resources
 from orchestrator.run.budget import candidate_budget, has_used_budget
 from orchestrator.run.command import RunCommand, introduce
-from orchestrator.run.constraints import size_filter
-from orchestrator.run.observer import forecast_text, overrun_text
+from orchestrator.run.constraints import SizeFilter, size_filter
+from orchestrator.run.observer import forecast_text, shortening_text
 from orchestrator.run.preparing import Prepared
-from orchestrator.run.probing import make_probe
+from orchestrator.run.probing import make_probe, take_probe
 from orchestrator.search.cost_model import CostModel, Work, combine
+from orchestrator.search.portfolio import Portfolio
 from orchestrator.state.ledger import Event
 from orchestrator.state.search_state import Rung
 from orchestrator.state.sweep_state import SweepState
@@ -55,7 +56,7 @@ class DryRun:
         lines.append(f"Slots: {self.slots}.")
         lines.append(forecast_text(self.seconds, self.disk_bytes))
         if self.deadline is not None and self.least_seconds > self.deadline:
-            lines.append(overrun_text(self.least_seconds))
+            lines.append(shortening_text(self.least_seconds))
         return "\n".join(lines)
 
 
@@ -79,11 +80,11 @@ def dry_run(command: RunCommand) -> DryRun:
                 f"{each.sweep.name}: the first candidate cannot train: {timing.reason}"
             )
         costs = CostModel(each.stored or _blank_state(each))
-        costs.probe = timing
-        whole.append(costs.whole_search(candidates or 10**6) or Work())
+        take_probe(costs, probe, timing)
         least.append(costs.leader_alone())
         disk += costs.disk_bytes(candidates or DEFAULT_CANDIDATES)
         description = introduce(each, candidates)
+        whole.append(_whole_search(each, costs, accepts, candidates))
         rungs = each.about.rungs
         sweeps.append(
             SweepForecast(each.sweep.name, candidates, rungs, timing.epoch_seconds, description)
@@ -93,8 +94,23 @@ def dry_run(command: RunCommand) -> DryRun:
     seconds, floor = (
         combine(works).wall_seconds(slots) + _START_SECONDS for works in (whole, least)
     )
-    seconds = min(seconds, max(request.seconds or seconds, floor))
+    seconds = min(seconds, request.seconds or seconds)
     return DryRun(described, seconds, floor, disk, request.seconds, sweeps, command.unavailable)
+
+
+def _whole_search(
+    prepared: Prepared, costs: CostModel, accepts: SizeFilter, candidates: int | None
+) -> Work:
+    """A portfolio's proposals do not depend on scores much, so they are added to `costs.state`."""
+    state = costs.state
+    if prepared.study.search.sampler == "portfolio":
+        portfolio = Portfolio(prepared.study.space, accepts, lambda *_: True)
+        while (
+            len(state.candidates) != candidates and (params := portfolio.propose(state)) is not None
+        ):
+            state.add(params)
+        return costs.committed()
+    return costs.whole_search(candidates or 10**6) or Work()
 
 
 def _plan(command: RunCommand, demand: int) -> tuple[Machine, int, str]:

@@ -9,34 +9,49 @@ import numpy as np
 
 from orchestrator.run.preparing import Prepared
 from orchestrator.state.checkpoints import Checkpoints, FoldLogits
-from orchestrator.state.search_state import CandidateState
+from orchestrator.state.search_state import CandidateState, Ending
+from orchestrator.state.summary import winner_key
 from orchestrator.study.files import dump_yaml
+from orchestrator.wording import plural
 from trainables.atomic import remove, staged
 from trainables.jobs import (
     REFIT,
+    RUSHED,
     ArtifactsJob,
     ArtifactsResult,
     EvaluationJob,
     EvaluationResult,
     Job,
+    RushedResult,
     TrainJob,
     TrainResult,
 )
+from trainables.metrics import merit
 
 MAX_TRIES = 3  # of each job
+
+WinnerResult = TrainResult | RushedResult | EvaluationResult | ArtifactsResult
 
 
 class Finalization:
     """A job that fails is tried again by itself. A later run starts from the refit's checkpoint."""
 
     def __init__(
-        self, prepared: Prepared, winner: CandidateState, saved: Checkpoints, logits: FoldLogits
+        self,
+        prepared: Prepared,
+        winner: CandidateState,
+        ending: Ending,
+        saved: Checkpoints,
+        logits: FoldLogits,
+        train_sample: int,
     ) -> None:
-        self.prepared, self.winner, self.checkpoints = prepared, winner, saved
-        self.folds = range(prepared.study.data.folds)
-        self.final_fold = REFIT if len(self.folds) > 1 else 0  # one split needs no refit
-        self.logits = {fold: logits.load(winner.number, fold) for fold in self.folds}
+        self.prepared, self.winner, self.ending = prepared, winner, ending
+        self.checkpoints, self.train_sample = saved, train_sample
+        self.folds = list(range(ending.folds)) or [RUSHED]
+        self.final_fold = REFIT if ending.refit else self.folds[0]
+        self.logits = {fold: logits.load(winner.number, fold) for fold in range(ending.folds)}
         self.weights: bytes | None = None  # the final model's checkpoint
+        self.rushed: RushedResult | None = None
         self.test: EvaluationResult | None = None
         self.artifacts: ArtifactsResult | None = None
         self.failures: list[str] = []  # the kinds of the present job's
@@ -51,13 +66,16 @@ class Finalization:
             return final, final.fold
         if self.test is None:
             split, published = self.prepared.split, self.prepared.study.data.name is not None
-            rows = np.concatenate([split.validation(fold) for fold in self.folds])
+            rows = np.concatenate([self.prepared.rows(fold)[1] for fold in self.folds])
             logits = np.concatenate([each for each in self.logits.values() if each is not None])
-            return EvaluationJob(final, split.fold_ids, rows, logits, published), final.fold
+            job = EvaluationJob(final, split.fold_ids, rows, logits, published, self.train_sample)
+            return job, final.fold
         return ArtifactsJob(final, self.test.evidence, self.test.calibration), final.fold
 
-    def take(self, fold: int, result: TrainResult | EvaluationResult | ArtifactsResult) -> None:
+    def take(self, fold: int, result: WinnerResult) -> None:
         self.failures = []
+        if isinstance(result, RushedResult):
+            self.rushed, result = result, result.trained
         if isinstance(result, EvaluationResult):
             self.test = result
         elif isinstance(result, ArtifactsResult):
@@ -66,9 +84,9 @@ class Finalization:
             if fold != REFIT:
                 self.logits[fold] = result.logits
             if fold == self.final_fold:
-                self.weights = result.checkpoint
+                self.weights = result.checkpoint or b""  # an ensemble has none of its own
 
-    def write_files(self) -> dict[str, Any]:
+    def write_files(self, revision: int) -> dict[str, Any]:
         """Store the winner's model and evidence, and return the data of the `won` event."""
         assert self.test is not None and self.artifacts is not None
         number, study = self.winner.number, self.prepared.winning_study(self.winner.params)
@@ -76,12 +94,13 @@ class Finalization:
             {"fold": fold, "epoch": epoch.number, **epoch.metrics}
             for fold, trial in self.winner.trials.items()
             for epoch in trial.curve
+            if fold in (*self.folds, self.final_fold)
         ]
         files = self.artifacts.files | {
             "evidence/study.yaml": dump_yaml(study).encode(),
             "evidence/curves.json": json.dumps(curves).encode(),
         }
-        folder = self.prepared.folder.winner(number)
+        folder = self.prepared.folder.winner(winner_key(number, revision))
         remove(folder)  # of a run that was killed before it recorded the winner
         with staged(folder) as partial:
             for name, content in files.items():
@@ -89,12 +108,35 @@ class Finalization:
                 (partial / name).write_bytes(content)
         return {
             "number": number,
+            "revision": revision,
             "test": self.test.scores,
             "test_images": len(self.test.evidence.test_rows),
             "training_images": len(self._training(self.final_fold).train),
             "latency_ms": self.artifacts.latency_ms,
             "device": self.artifacts.device,
         }
+
+    def shortcuts(self) -> dict[str, Any]:
+        """For the `won` event, if a deadline has left out any of the study's plan."""
+        study = self.prepared.study
+        total, left_out = study.data.folds, []
+        if self.rushed is not None:
+            trained, epochs = self.rushed.trained, self.rushed.epochs
+            facts = {"folds": [trained.score], "parameters": trained.parameters}
+            facts["training_seconds"] = self.rushed.seconds
+            if epochs < study.epochs:
+                shown = round(epochs, 1 if epochs > 1 else 2)
+                left_out.append(f"trained for {shown:g} of {plural(study.epochs, 'epoch')}")
+        else:
+            scores = (self.winner.trial(fold).latest for fold in self.folds)
+            metric = self.prepared.about.metric
+            facts = {"folds": [merit(metric, each.score) for each in scores if each]}
+            facts["training_seconds"] = self.winner.trial(self.final_fold).seconds
+        if len(self.folds) < total:
+            left_out.append(f"validated on {len(self.folds)} of {total} folds")
+        if total > 1 and not self.ending.refit:
+            left_out.append("not refitted on all images")
+        return facts | {"ending": self.ending, "shortened": ", ".join(left_out) or None}
 
     def _training(self, fold: int) -> TrainJob:
         job = self.prepared.train_job(self.winner.params, fold, self.prepared.study.epochs)
@@ -104,4 +146,6 @@ class Finalization:
             job = replace(job, epochs=round(statistics.median(best_epochs)))
         final = fold == self.final_fold
         checkpoint = (final and self.weights) or self.checkpoints.load(self.winner.number, fold)
+        if fold == RUSHED:  # it goes on from an earlier rush, or else from the search's trial
+            checkpoint = checkpoint or self.checkpoints.load(self.winner.number, 0)
         return replace(job, checkpoint=checkpoint, keep_weights=final)

@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+import numpy as np
+
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.preparing import Prepared
 from orchestrator.study.space import Params
@@ -18,6 +20,7 @@ from trainables import cache
 from trainables.devices.host import usable_memory
 from trainables.inference.latency import model_latency_ms
 from trainables.inference.untrained import operations, untrained_classifier
+from trainables.models.classifier import Classifier
 
 # After this many models in a row were too slow, the time that they took counts. Past the first
 # number of seconds only small models are tried, and past the second no new ones.
@@ -132,14 +135,19 @@ class LatencyLimit:
 
     def _time(self, params: Params, architecture: str) -> Hashable:
         """Time the model unless its like has been timed, and return its key in `timed`."""
-        prepared, dataset, split = self.prepared, self.prepared.dataset, self.prepared.split
-        options, recipe = prepared.study.candidate(params)
-        assets = {role: cache.path(entry) for role, entry in prepared.assets.of(options).items()}
-        rows = split.development if prepared.study.data.folds > 1 else split.train(0)
-        model = untrained_classifier(options, dataset, assets, recipe.views, len(rows))
-        image = dataset.images[rows[:1]]
+        model, image = model_to_time(self.prepared, params)
         key = architecture, operations(model, image) if self._needs_trace else None
         if key not in self.timed:
             latency = model_latency_ms(model, image, self.limit)
             self.timed[key] = _Timed(latency, self.parameters(params))
         return key
+
+
+def model_to_time(prepared: Prepared, params: Params) -> tuple[Classifier, np.ndarray]:
+    """An untrained model that is as slow as the candidate's final one, and an image for it."""
+    dataset, split = prepared.dataset, prepared.split
+    options, recipe = prepared.study.candidate(params)
+    assets = {role: cache.path(entry) for role, entry in prepared.assets.of(options).items()}
+    rows = split.development if prepared.study.data.folds > 1 else split.train(0)
+    model = untrained_classifier(options, dataset, assets, recipe.views, len(rows))
+    return model, dataset.images[rows[:1]]

@@ -58,6 +58,12 @@ class Observer:
 
 
 def headline(sweep: SweepProgress) -> str:
+    doing = [each for each in sweep.state.activities.values() if each.done < 1]
+    activity = max(doing, key=lambda each: each.done, default=None)
+    return _standing(sweep) + (f"; {activity.text} ({activity.done:.0%})" if activity else "")
+
+
+def _standing(sweep: SweepProgress) -> str:
     state = sweep.state
     of = f" of {sweep.candidates}" if sweep.candidates else ""
     text = f"{state.about.name}: {len(state.candidates)}{of} candidates"
@@ -73,8 +79,8 @@ def forecast_text(seconds: float, disk_bytes: float) -> str:
     return f"Forecast: about {duration(seconds)}, and {disk_bytes / 1e6:,.0f} MB of disk."
 
 
-def overrun_text(seconds: float) -> str:
+def shortening_text(seconds: float) -> str:
     return (
-        f"--time cannot be met: even one candidate takes about {duration(seconds)}, and the run "
-        "will do just that. For less, lower --epochs or --folds, or --set data.limit=N."
+        f"Training even one candidate as planned would take about {duration(seconds)}. To meet "
+        "--time, it gets fewer folds or epochs."
     )

@@ -14,6 +14,7 @@ from orchestrator.run.observer import Observer
 from orchestrator.run.resuming import changed_ranges, changes, with_stored_defaults
 from orchestrator.scores.sample_size import Sample
 from orchestrator.search.ladder import make_rungs
+from orchestrator.search.portfolio import BACKBONE
 from orchestrator.state.search_state import Rung
 from orchestrator.state.summary import About, DataFacts, Images
 from orchestrator.state.sweep_state import SweepState
@@ -29,8 +30,8 @@ from trainables.data.groups import public_notes
 from trainables.data.loading import Fit, load_dataset
 from trainables.data.published import PUBLISHED
 from trainables.data.splits import Split, make_split
-from trainables.errors import InputError
-from trainables.jobs import REFIT, TrainJob
+from trainables.errors import InputError, UnavailableError
+from trainables.jobs import REFIT, RUSHED, TrainJob
 from trainables.models.options import ModelOptions
 from trainables.training.recipe import Recipe
 
@@ -43,13 +44,31 @@ class Assets:
 
     def __init__(self, study: Study) -> None:
         self._fetched: dict[Hashable, dict[str, str]] = {}
-        self.code = self.of(study.candidate({})[0]).get("code")
+        self.missing: dict[str, str] = {}  # searched backbones that cannot be had, and why
+        self._fetch_backbones(study)
+        first = {BACKBONE: self._backbones(study)[0]} if self.missing else {}
+        self.code = self.of(study.candidate(first)[0]).get("code")
         self.recipe_code = store_functions(study.functions)
         # Fetch for every searched model choice too, so that missing weights fail before any
         # training.
         for key, dimension in study.space.dimensions.items():
             for choice in getattr(dimension, "choices", ()) if key.startswith("model.") else ():
-                self.of(study.candidate({key: choice})[0])
+                if key != BACKBONE or choice in self._backbones(study):
+                    self.of(study.candidate(first | {key: choice})[0])
+
+    def _backbones(self, study: Study) -> list[str]:
+        choices = getattr(study.space.dimensions.get(BACKBONE), "choices", [])
+        return [each for each in choices if str(each) not in self.missing]
+
+    def _fetch_backbones(self, study: Study) -> None:
+        """The search does without those that cannot be downloaded, if any other can."""
+        for backbone in self._backbones(study) if study.model["name"] == "features" else ():
+            try:
+                self.of(study.candidate({BACKBONE: backbone})[0])
+            except UnavailableError as error:
+                self.missing[backbone] = str(error)
+                if not self._backbones(study):
+                    raise
 
     def of(self, model: ModelOptions) -> dict[str, str]:
         if model.assets_key not in self._fetched:
@@ -117,9 +136,16 @@ class Prepared:
         # Without `from`, it would get a split that tests on images that the parent searched on.
         return {"from": self.about.name} | document
 
+    def rows(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        """Those to train on, and those to validate on."""
+        if fold == REFIT:
+            return self.split.development, np.empty(0, int)
+        fold = 0 if fold == RUSHED else fold
+        return self.split.train(fold), self.split.validation(fold)
+
     def train_job(self, params: Params, fold: int, epochs: int) -> TrainJob:
         model, recipe = self.study.candidate(params)
-        refit = fold == REFIT
+        train, validation = self.rows(fold)
         return TrainJob(
             images=self.dataset.entry,
             assets=self.assets.of(model) | self.assets.of_recipe(recipe),
@@ -128,8 +154,8 @@ class Prepared:
             metric=self.about.metric,
             seed=self.study.search.seed,
             fold=fold,
-            train=self.split.development if refit else self.split.train(fold),
-            validation=np.empty(0, int) if refit else self.split.validation(fold),
+            train=train,
+            validation=validation,
             epochs=epochs,
             rung_epochs=tuple(rung.epochs for rung in self.about.rungs),
         )
@@ -189,7 +215,9 @@ def _metric(study: Study, dataset: Dataset) -> str:
 
 
 def _rungs(study: Study, pretrained: bool) -> list[Rung]:
-    if study.space.size == 1 or not study.search.early_stopping:
+    search = study.search
+    # In a portfolio the first fold does nearly all the work, as it extracts the features.
+    if study.space.size == 1 or not search.early_stopping or search.sampler == "portfolio":
         return [Rung(study.epochs, study.data.folds)]
     return make_rungs(study.epochs, study.data.folds, study.search.min_epochs, pretrained)
 

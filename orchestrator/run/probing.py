@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 
 from orchestrator.run.preparing import Prepared
+from orchestrator.search.cost_model import CostModel
+from orchestrator.search.portfolio import BACKBONE, Portfolio
 from orchestrator.search.sampler import Sampler
 from orchestrator.state.search_state import SearchState
 from orchestrator.study.space import Params
-from trainables.jobs import ProbeJob
+from trainables.jobs import ProbeJob, ProbeResult
 
 _PROBED = 8  # candidates at most
 
@@ -15,7 +17,11 @@ _PROBED = 8  # candidates at most
 def make_probe(
     prepared: Prepared, accepts: Callable[[Params], bool], budget: int | None
 ) -> ProbeJob:
-    """The first candidate, and random ones up to a third of the budget."""
+    """The first candidate, and random ones up to a third of the budget; or each backbone."""
+    if prepared.study.search.sampler == "portfolio":
+        firsts = Portfolio(prepared.study.space, accepts, lambda *_: True).first_of_each()
+        had = [each for each in firsts if each.get(BACKBONE) not in prepared.assets.missing]
+        return ProbeJob(tuple(prepared.train_job(each, 0, 1) for each in had), thorough=True)
     search = prepared.study.search.model_copy(update={"sampler": "random"})
     sampler = Sampler(prepared.study.space, search, accepts)
     drawn = SearchState(prepared.about.rungs, 0)
@@ -24,3 +30,11 @@ def make_probe(
         drawn.add(params)
     values = [candidate.params for candidate in drawn.candidates] or [{}]
     return ProbeJob(tuple(prepared.train_job(params, 0, 1) for params in values))
+
+
+def take_probe(costs: CostModel, job: ProbeJob, result: ProbeResult) -> None:
+    costs.probe = result.trials[0] if job.thorough else result
+    searched = BACKBONE in costs.state.about.study.space.dimensions
+    for trial, timing in zip(job.trials, result.trials, strict=False):
+        if timing is not None:
+            costs.backbones[getattr(trial.model, "backbone", "") if searched else ""] = timing

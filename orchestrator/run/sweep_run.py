@@ -11,21 +11,26 @@ from orchestrator.execution.contract import Assignment, Slot
 from orchestrator.run.budget import least_candidates
 from orchestrator.run.constraints import size_filter
 from orchestrator.run.deadline import Deadline
-from orchestrator.run.finalization import MAX_TRIES, Finalization
+from orchestrator.run.finalization import MAX_TRIES, Finalization, WinnerResult
+from orchestrator.run.observer import shortening_text
 from orchestrator.run.preparing import Prepared
-from orchestrator.run.probing import make_probe
+from orchestrator.run.probing import make_probe, take_probe
 from orchestrator.run.retries import Remedy, Retries
 from orchestrator.search.cost_model import CostModel
 from orchestrator.search.ladder import Promote, Train
+from orchestrator.search.portfolio import Portfolio
 from orchestrator.search.sampler import Sampler
 from orchestrator.search.scheduler import Budget, Finish, Propose, Scheduler, Wait
 from orchestrator.state.checkpoints import Checkpoints, FoldLogits
+from orchestrator.state.search_state import RUSH
 from orchestrator.state.summary import SweepStatus
 from orchestrator.state.sweep_state import SweepState
+from orchestrator.study.space import Params
 from trainables import jobs
 
 HOPELESS_AFTER = 5  # failed candidates, with no success
 _BYTES_PER_WEIGHT = 5  # of a finished trial's checkpoint, with some to spare
+_TIMED_TRAIN_SAMPLE = 1000  # images for the training metrics, when a deadline counts
 _BUDGET = ("candidates", "seconds")  # in a `started` event
 
 
@@ -44,8 +49,18 @@ class SweepRun:
         self.ledger = prepared.folder.ledger()
         self.state = state = prepared.stored or SweepState.read(self.ledger)
         study, self.accepts = prepared.study, size_filter(prepared, deadline, note)
-        self.scheduler = Scheduler(Sampler(study.space, study.search, self.accepts))
+        self.is_portfolio = study.search.sampler == "portfolio"
+        self.scheduler = Scheduler(
+            Portfolio(study.space, self.accepts, self._fits)
+            if self.is_portfolio
+            else Sampler(study.space, study.search, self.accepts)
+        )
         self.costs = CostModel(state)
+        self.costs.has_weights = lambda number: self.checkpoints.has(number, 0)
+        self.costs.slowdown = deadline.slowdown
+        if deadline.at is not None and (study.has_epochs or study.is_ensemble):
+            self.costs.train_sample = _TIMED_TRAIN_SAMPLE
+        self.ending = state.full_ending
         deadline.sweeps.append(self.costs)
         self.checkpoints = Checkpoints(
             prepared.folder.path,
@@ -55,6 +70,7 @@ class SweepRun:
         self.logits = FoldLogits(prepared.folder.path)
         self.retries = Retries()
         self.probed = False  # whether the probe has been handed out
+        self.probing = False  # whether it is still running
         self.refitted_ahead: set[int] = set()  # candidates whose refit has been handed out early
         self.finalization: Finalization | None = None
         self.first_failure: jobs.Failure | None = None
@@ -82,19 +98,61 @@ class SweepRun:
 
     def end(self, status: SweepStatus, error: str | None = None) -> None:
         if self.state.ended is None:
-            out_of_time = self.scheduler.limited_by_time or self.deadline.hurried
+            out_of_time = self.scheduler.limited_by_time or self.budget.hurried
             self.log("ended", state=status, error=error, out_of_time=out_of_time)
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.candidates, hurried=self.deadline.hurried)
+        shortened = self.ending != self.state.full_ending
+        hurried = self.deadline.hurried or shortened
+        return Budget(self.candidates, None, hurried, self.ending.folds if shortened else None)
+
+    # Keeping to the deadline
+
+    def postpone_extraction(self) -> bool:
+        """Give up the newest candidate that still lacks its features, unless it leads."""
+        state = self.state
+        waiting = [
+            number
+            for number in state.unfinished - {state.leader}
+            if self.is_portfolio and self.costs.setup_seconds(state.candidates[number].params)
+        ]
+        if waiting:
+            state.postpone(max(waiting))
+            self.scheduler.limited_by_time, self.scheduler.space_used_up = True, False
+        return bool(waiting)
+
+    def review_ending(self) -> None:
+        """Fit the leader's ending to the time that is left, until its final model is trained."""
+        finalizing = self.finalization
+        if finalizing and (finalizing.weights is not None or finalizing.ending == RUSH):
+            return
+        ending = self.deadline.ending_for(self.costs, self.ending)
+        if finalizing and (ending.refit or not finalizing.ending.refit):
+            return  # the folds are done, so only the refit can still be left out
+        if ending.refit != self.ending.refit:
+            self.refitted_ahead.clear()
+        if self.ending == self.state.full_ending != ending:
+            self.note(f"{self.name}: {shortening_text(self.deadline.shortest())}")
+        self.ending, self.finalization = ending, None
+
+    def _fits(self, params: Params, share: float) -> bool:
+        limit = self.deadline.limit_for(self.costs, share)
+        fits = limit is None or limit.allows(len(self.state.candidates), 0, params)
+        self.scheduler.limited_by_time |= not fits
+        return fits
 
     # Handing out jobs
 
     def next_job(self) -> Assignment | None:
-        if self.costs.epoch_seconds is None and not self.probed:
-            self.probed = True
+        timed = self.deadline.at is not None
+        if not self.probed and (timed or self.costs.epoch_seconds is None):
+            self.probed = self.probing = True
             return Assignment(make_probe(self.prepared, self.accepts, self.candidates), self.name)
+        if self.probing and timed and self.is_portfolio:  # whose proposals depend on the timings
+            return None
+        if (refit := self._shortened_refit()) is not None:
+            return refit
         while self.state.ended is None and self.finalization is None:
             budget = replace(self.budget, time=self.deadline.limit_for(self.costs))
             match self.scheduler.decide(self.state, budget):
@@ -112,7 +170,9 @@ class SweepRun:
 
     def job_ahead(self, leader_only: bool) -> Assignment | None:
         trial = self.scheduler.work_ahead(self.state, self.budget, leader_only)
-        return self._refit_ahead() if trial is None else self._trial(trial)
+        if trial is not None:
+            return self._trial(trial)
+        return self._refit_ahead(self.scheduler.likely_winner(self.state))
 
     def wants(self, assignment: Assignment) -> bool:
         """Whether a running job is worth carrying on with."""
@@ -120,26 +180,40 @@ class SweepRun:
             return False
         if (number := assignment.candidate) is None:
             return True
+        if assignment.fold == jobs.REFIT and not self.ending.refit:
+            return False
         if self.finalization is not None:  # only a trial's job has params
             return assignment.params is None and number == self.finalization.winner.number
+        if assignment.fold >= self.ending.folds:
+            return False
         return number == self.state.winner or self.scheduler.wants(self.state, self.budget, number)
 
     def _trial(self, trial: Train) -> Assignment:
         number, fold, epochs = trial
         study, params = self.prepared.study, self.state.candidates[number].params
+        # With one split it is the final model, and also if a deadline leaves no time to refit.
+        may_be_final = study.data.folds == 1 or self.deadline.at is not None
         job = replace(
             self.prepared.train_job(params, fold, epochs),
             checkpoint=self.checkpoints.load(number, fold),
-            # With one split, the winner's trial has trained the final model.
-            keep_weights=study.data.folds == 1 and study.has_epochs,
+            keep_weights=study.has_epochs and fold == 0 and may_be_final,
         )
         self.state.running[number, fold] = 0
         return Assignment(job, self.name, number, fold, params)
 
-    def _refit_ahead(self) -> Assignment | None:
+    def _shortened_refit(self) -> Assignment | None:
+        """When time is short it comes straight after fold 0, as further folds can be left out."""
+        state, leader = self.state, self.state.leader
+        if self.budget.folds is None or self.finalization is not None or leader is None:
+            return None
+        begun = (leader, 0) in state.running or state.candidates[leader].trial(0).done
+        return self._refit_ahead(leader) if begun else None
+
+    def _refit_ahead(self, number: int | None) -> Assignment | None:
         """Finalizing finds its checkpoint, or trains the refit itself if this one fails."""
-        number = self.scheduler.likely_winner(self.state)
-        if number is None or number in self.refitted_ahead or self.prepared.study.data.folds == 1:
+        if number is None or number in self.refitted_ahead or not self.ending.refit:
+            return None
+        if (number, jobs.REFIT) in self.state.running:  # cancelled, but not yet ended
             return None
         params, epochs = self.state.candidates[number].params, self.prepared.study.epochs
         job = self.prepared.train_job(params, jobs.REFIT, epochs)
@@ -156,13 +230,21 @@ class SweepRun:
     def _finish_search(self, winner: int | None) -> None:
         if winner is None:
             self._give_up("no candidate could be trained")
-        elif self.state.won is not None and self.state.won["number"] == winner:
-            self.end("finished")
-        else:
-            candidate = self.state.candidates[winner]
+        elif self._improves(winner):
+            candidate, sample = self.state.candidates[winner], self.costs.train_sample
             self.finalization = Finalization(
-                self.prepared, candidate, self.checkpoints, self.logits
+                self.prepared, candidate, self.ending, self.checkpoints, self.logits, sample
             )
+        else:
+            self.end("finished")
+
+    def _improves(self, winner: int) -> bool:
+        """Whether this candidate, with the present ending, should replace any stored winner."""
+        if (stored := self.state.won_ending) is None:
+            return True
+        if self.ending == stored:  # a rushed model trains further
+            return winner != self.state.winners[-1] or stored == RUSH
+        return self.ending.quality > stored.quality
 
     def _finalizing_job(self) -> Assignment | None:
         if self.state.ended is not None or self.finalization is None:
@@ -171,6 +253,8 @@ class SweepRun:
         if any(number == winner for number, _ in self.state.running):
             return None
         job, fold = self.finalization.next_job()
+        if fold == jobs.RUSHED and isinstance(job, jobs.TrainJob):
+            job = replace(job, seconds=self.deadline.rush_seconds(self.costs))
         self.state.running[winner, fold] = 0
         return Assignment(job, self.name, winner, fold)
 
@@ -184,17 +268,20 @@ class SweepRun:
         if isinstance(message, jobs.Failure) and message.kind == "disk full":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), message.reason)
         if number is None:
-            self._take_probe(message)
+            self._take_probe(assignment.job, message)
             return None
         counts = self._counts(assignment, number)
         if isinstance(message, jobs.Result):
             del self.state.running[number, fold]
+            self.state.activities.pop((number, fold), None)
         match message if counts else None:
             case jobs.Epoch() as epoch:
                 self._take_epoch(assignment, number, epoch, shared)
+            case jobs.Activity() as activity:
+                self.state.activities[number, fold] = activity
             case jobs.Snapshot(checkpoint):
                 self.checkpoints.save(number, fold, checkpoint)
-            case jobs.TrainResult() | jobs.EvaluationResult() | jobs.ArtifactsResult() as result:
+            case result if isinstance(result, WinnerResult):
                 self._take_result(number, fold, result)
             case jobs.Failure() as failure if failure.kind != "cancelled":
                 remedy = self.retries.remedy(assignment, slot, failure)
@@ -207,13 +294,14 @@ class SweepRun:
 
     def _counts(self, assignment: Assignment, number: int) -> bool:
         """What a cancelled trial has already sent still counts, while the search is open."""
-        closing = self.state.ended is not None or self.finalization or self.deadline.hurried
+        closing = self.state.ended is not None or self.finalization or self.budget.hurried
         return self.wants(assignment) or not (closing or self.state.candidates[number].failure)
 
-    def _take_probe(self, message: jobs.Message) -> None:
+    def _take_probe(self, job: jobs.Job, message: jobs.Message) -> None:
         """If it failed, the first trial will fail too, and say why."""
-        if isinstance(message, jobs.ProbeResult):
-            self.costs.probe = message
+        self.probing &= not isinstance(message, jobs.Result)
+        if isinstance(message, jobs.ProbeResult) and isinstance(job, jobs.ProbeJob):
+            take_probe(self.costs, job, message)
         elif isinstance(message, jobs.Failure) and message.kind == "bad GPU":
             self.probed = False
 
@@ -226,33 +314,37 @@ class SweepRun:
             facts = {"seconds": epoch.seconds, "shared": shared, "metrics": epoch.metrics}
             self.log("epoch", number=number, fold=fold, epoch=epoch.number, **facts)
 
-    def _take_result(
-        self,
-        number: int,
-        fold: int,
-        result: jobs.TrainResult | jobs.EvaluationResult | jobs.ArtifactsResult,
-    ) -> None:
-        if isinstance(result, jobs.TrainResult):
-            if result.logits is not None:
-                self.logits.save(number, fold, result.logits)
-            if result.checkpoint is not None:
-                self.checkpoints.save(number, fold, result.checkpoint)
-            if self.finalization is None and fold != jobs.REFIT:
-                facts = {k: v for k, v in vars(result).items() if k not in ("logits", "checkpoint")}
-                self.log("result", number=number, fold=fold, **facts)
-            if result.checkpoint is None and result.done:
-                self.checkpoints.drop(number, fold)
+    def _take_result(self, number: int, fold: int, result: WinnerResult) -> None:
+        trained = result.trained if isinstance(result, jobs.RushedResult) else result
+        if isinstance(trained, jobs.TrainResult):
+            self._store(number, fold, trained)
         if self.finalization is not None:
             self.finalization.take(fold, result)
             if self.finalization.artifacts is not None:
                 self._record_winner(self.finalization)
 
+    def _store(self, number: int, fold: int, result: jobs.TrainResult) -> None:
+        if result.logits is not None:
+            self.logits.save(number, fold, result.logits)
+        if result.checkpoint is not None:
+            self.checkpoints.save(number, fold, result.checkpoint)
+        if self.finalization is None and fold != jobs.REFIT:
+            facts = {k: v for k, v in vars(result).items() if k not in ("logits", "checkpoint")}
+            self.log("result", number=number, fold=fold, **facts)
+        if result.checkpoint is None and result.done:
+            self.checkpoints.drop(number, fold)
+
     def _record_winner(self, finalization: Finalization) -> None:
-        former = self.state.won
-        self.log("won", **finalization.write_files())
-        self.checkpoints.drop(finalization.winner.number, jobs.REFIT)
+        former, number = self.state.winner_key, finalization.winner.number
+        facts = finalization.write_files(revision=self.state.winners.count(number))
+        if finalization.ending == self.state.full_ending:
+            self.log("won", **facts)
+            self.checkpoints.drop(number, jobs.REFIT)
+            self.checkpoints.drop(number, jobs.RUSHED)
+        else:  # a run with more time goes on from its checkpoints
+            self.log("won", **facts, **finalization.shortcuts())
         if former is not None:
-            shutil.rmtree(self.prepared.folder.winner(former["number"]), ignore_errors=True)
+            shutil.rmtree(self.prepared.folder.winner(former), ignore_errors=True)
         self.end("finished")
 
     def _take_failure(self, number: int, fold: int, failure: jobs.Failure) -> None:

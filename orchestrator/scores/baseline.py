@@ -58,7 +58,7 @@ def _groups_by_label(groups: np.ndarray, labels: np.ndarray, classes: int) -> np
 def with_baseline(summary: Summary, folder: SweepFolder) -> Summary:
     """Add the winner's baseline, reading only the arrays that it needs from the workspace."""
     if summary.best is not None:
-        file = folder.winner(summary.best.number) / "evidence" / Evidence.file
+        file = folder.winner(summary.best.key) / "evidence" / Evidence.file
         # A running extension may have replaced this winner since the ledger was read.
         with suppress(FileNotFoundError), open_arrays(file) as arrays:
             summary.best.baseline = baseline_of(summary, arrays)

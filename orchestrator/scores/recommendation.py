@@ -3,10 +3,12 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cmp_to_key
+from statistics import fmean
 
 from orchestrator.state.search_state import rank_key
 from orchestrator.state.summary import Best, Summary
-from orchestrator.wording import metric_name, score_text
+from orchestrator.wording import metric_name, plural, score_text
 from trainables.metrics import merit
 
 
@@ -31,12 +33,16 @@ def recommend(sweeps: Sequence[Summary]) -> Recommendation:
     winners = [each for each in sweeps if each.best is not None]
     if problem := _why_incomparable(winners):
         return Recommendation([], problem)
-    first, *others = ranked = sorted(winners, key=_rank)
+    first, *others = ranked = sorted(winners, key=cmp_to_key(_compare))
     if not others:
         return Recommendation(ranked, "it is the only one with a winner")
-    own, second = (score_text(first.metric, _best(each).mean) for each in ranked[:2])
+    folds = _shared_folds(first, others[0])
+    means = [_mean(each, folds) for each in ranked[:2]]
+    own, second = (score_text(first.metric, each) for each in means)
     reason = f"it wins on validation {metric_name(first.metric)}, {own} against {second}"
-    if math.isclose(_best(first).mean, _best(others[0]).mean, rel_tol=0, abs_tol=1e-12):
+    if folds < max(len(_best(each).folds) for each in ranked[:2]):
+        reason += f" on the {plural(folds, 'fold')} that both have"
+    if math.isclose(*means, rel_tol=0, abs_tol=1e-12):
         reason = (
             f"it shares the best validation {metric_name(first.metric)}, {own}, and ties go to "
             "the lower validation loss, then to the smaller model"
@@ -49,10 +55,26 @@ def _best(summary: Summary) -> Best:
     return summary.best
 
 
-def _rank(summary: Summary) -> tuple[tuple[float, ...], str]:
+def _compare(first: Summary, second: Summary) -> int:
+    """On the folds that both have: a deadline may have left one with fewer, and folds differ."""
+    folds = _shared_folds(first, second)
+    return -1 if _rank(first, folds) < _rank(second, folds) else 1
+
+
+def _shared_folds(*sweeps: Summary) -> int:
+    return min(len(_best(each).folds) for each in sweeps)
+
+
+def _mean(summary: Summary, folds: int) -> float:
+    best = _best(summary)
+    return best.mean if folds == len(best.folds) else fmean(best.folds[:folds])
+
+
+def _rank(summary: Summary, folds: int) -> tuple[tuple[float, ...], str]:
     best = _best(summary)
     loss = summary.candidates[best.number].loss or 0
-    return rank_key(merit(summary.metric, best.mean), loss, best.parameters), summary.name
+    score = merit(summary.metric, _mean(summary, folds))
+    return rank_key(score, loss, best.parameters), summary.name
 
 
 def _why_incomparable(winners: list[Summary]) -> str | None:

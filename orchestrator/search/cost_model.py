@@ -1,19 +1,23 @@
 """How much time and disk a sweep still needs, from the pace of its candidates so far."""
 
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import astuple, dataclass, replace
 
 from orchestrator.search.audit import AUDIT_SHARE
 from orchestrator.search.ladder import REDUCTION
-from orchestrator.state.search_state import Rung, first_full_rung
+from orchestrator.state.search_state import RUSH, Ending, Rung, first_full_rung
 from orchestrator.state.sweep_state import SweepState
-from trainables.jobs import REFIT, ProbeResult, typical_cost
+from orchestrator.study.space import Params
+from trainables.jobs import REFIT, TRAIN_SAMPLE, ProbeResult, typical_cost
 
 _TRIAL_SECONDS = 0.05  # to hand a trial out and build its model
 _EVIDENCE_SECONDS = 3.0
+# Candidates that agree in these share their features, or the outputs of their frozen layers.
+_SHARING_KEYS = ("model.backbone", "model.input_size", "train.freeze")
 _RECORD_BYTES = 4e6  # of the ledger, the evidence and MLflow's database
 _RECENT = 50  # candidates whose pace predicts that of the next
-_CAUTION = 1.15  # on a forecast that a deadline depends on
+_CAUTION = 1.1  # on a forecast that a deadline depends on
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,13 @@ def expected_at(rungs: list[Rung], candidates: int) -> list[float]:
 class CostModel:
     def __init__(self, state: SweepState) -> None:
         self.state = state
+        self._defaults = state.about.study.space.defaults()
         self.probe: ProbeResult | None = None  # timings from before the first trial
+        self.backbones: dict[str, ProbeResult] = {}  # of a portfolio: each at the default size
+        self.slowdown = 1.0  # by other processes, at present
+        self.train_sample = TRAIN_SAMPLE  # images that the winner is scored on
+        self.tests = 1  # how often the winner will be scored: twice if an ensemble may use it
+        self.has_weights: Callable[[int], bool] = lambda number: True  # of a candidate's fold 0
         self._typical: tuple[int, float | None] = (-1, None)  # with the results that it is for
 
     @property
@@ -79,26 +89,62 @@ class CostModel:
         committed = self.committed()
         return replace(committed, parallel=max(seconds + self._setup(), committed.parallel))
 
-    def committed(self, challenger: int | None = None, rung: int = 0) -> Work:
+    def committed(
+        self, challenger: int | None = None, rung: int = 0, params: Params | None = None
+    ) -> Work:
         """To end with a winner: the rungs under way, the leader's other folds, and the refit.
 
-        With `challenger` (which may be the next number to propose), also its way to `rung`, and the
-        rest of the way for whichever of it and the leader is slower.
+        With `challenger` (which may be the next number to propose, with these `params`), also its
+        way to `rung`, and the rest of the way for whichever of it and the leader is slower.
         """
         state = self.state
         goals = {number: state.candidates[number].rung for number in state.unfinished}
         if challenger is not None:
             goals[challenger] = rung
-        seconds = sum(self._seconds_to(*goal) for goal in goals.items()) + self._setup()
+        seconds = sum(self._seconds_to(*goal) for goal in goals.items()) + self._setup(params)
         ends = [self._finish(n, goals.get(n)) for n in {state.leader, challenger} if n is not None]
-        slowest = Work(*map(max, zip(*map(astuple, ends or [self.leader_alone()]), strict=True)))
-        return replace(slowest, parallel=seconds + slowest.parallel)
+        ends = ends or [self._finish(len(state.candidates), None)]
+        slowest = Work(*map(max, zip(*map(astuple, ends), strict=True)))
+        return replace(slowest, parallel=seconds + slowest.parallel + self._test_features(params))
 
-    def leader_alone(self) -> Work:
-        """The least that gives a winner."""
-        leader = self.state.leader
-        finish = self._finish(len(self.state.candidates) if leader is None else leader, None)
-        return replace(finish, parallel=finish.parallel + self._setup())
+    def leader_alone(self, ending: Ending | None = None) -> Work:
+        """To make the leader the winner, in full or with this ending."""
+        state = self.state
+        number = len(state.candidates) if state.leader is None else state.leader
+        params = self._params(number)
+        shared = self.setup_seconds(params) + self._extracting_test(params)
+        if ending is None or ending == state.full_ending:
+            work = self._finish(number, None)
+            return replace(work, parallel=work.parallel + shared)
+        trials = [self._epochs_left(number, fold) for fold in range(ending.folds)]
+        if ending.refit:  # beside the folds
+            trials.append(self._refit_epochs(number))
+        elif ending != RUSH and state.candidates[number:] and not self._has_final_model(number):
+            return Work(math.inf)
+        seconds = [epochs * self._pace(number) for epochs in trials]
+        return Work(sum(seconds) + shared, self._scoring(params), max(seconds, default=0))
+
+    def image_seconds(self, params: Params) -> float:
+        """For this candidate to predict one image."""
+        return self._probed(params).image_seconds
+
+    def setup_seconds(self, params: Params) -> float:
+        """What is left of the work that this candidate shares, such as extracting its features."""
+        if not (seconds := self._probed(params).setup_seconds):
+            return 0
+        state, key = self.state, _sharing(params)
+        alike = [each for each in state.candidates if _sharing(each.params) == key]
+        if any(each.epochs for each in alike):
+            return 0
+        numbers = {each.number for each in alike}
+        done = (each.done for (n, _), each in state.activities.items() if n in numbers)
+        return seconds * (1 - max(done, default=0))
+
+    def predicting_seconds(self, params: Params) -> float:
+        """For the test images, and for a network also the sample of its training images."""
+        about = self.state.about
+        sample = min(about.images.train, self.train_sample) if about.study.has_epochs else 0
+        return (about.images.test + sample) * self.image_seconds(params)
 
     def disk_bytes(self, candidates: int) -> float:
         """For waiting candidates' checkpoints, and the winner here and in MLflow."""
@@ -115,16 +161,64 @@ class CostModel:
         return Work(seconds, self._finalizing(number), behind * self._pace(number))
 
     def _finalizing(self, number: int) -> float:
-        """The refit, which sees more images than a fold, and then the test and the evidence."""
-        if self.state.won is not None and self.state.won["number"] == number:
+        """The refit, and then the test and the evidence."""
+        if self._has_won(number):
             return 0
-        epochs, folds = self.state.rungs[-1]
-        refit = (epochs - self._trained(number, REFIT)) * folds / (folds - 1) if folds > 1 else 0
-        testing = self.state.about.images.test * (self.probe.image_seconds if self.probe else 0)
-        return (refit + 0.5) * self._pace(number) + testing + _EVIDENCE_SECONDS
+        return self._refit_epochs(number) * self._pace(number) + self._scoring(self._params(number))
 
-    def _setup(self) -> float:
-        return self.probe.setup_seconds if self.probe and not self.state.results else 0
+    def _has_won(self, number: int) -> bool:
+        state = self.state
+        return state.won_ending == state.full_ending and state.winners[-1] == number
+
+    def _has_final_model(self, number: int) -> bool:
+        """Whether fold 0's weights are, or will be, at hand."""
+        return not self.state.candidates[number].trial(0).done or self.has_weights(number)
+
+    def _refit_epochs(self, number: int) -> float:
+        """In a fold's epochs, which have fewer images."""
+        folds = self.state.about.study.data.folds
+        return self._epochs_left(number, REFIT) * folds / (folds - 1) if folds > 1 else 0
+
+    def _scoring(self, params: Params) -> float:
+        """On one slot. Extracting the test images' features is counted apart, as all cores help."""
+        predicting = self.predicting_seconds(params) if self.state.about.study.has_epochs else 0
+        return self.tests * predicting + _EVIDENCE_SECONDS * self.slowdown
+
+    def _extracting_test(self, params: Params) -> float:
+        return 0 if self.state.about.study.has_epochs else self.predicting_seconds(params)
+
+    def _test_features(self, proposed: Params | None) -> float:
+        """For the slowest possible winner, or if an ensemble may use them, for each backbone."""
+        state, slowest = self.state, dict[Hashable, float]()
+        if state.about.study.has_epochs:
+            return 0
+        numbers = {*state.unfinished, *(each.number for each in state.ranked[-1][:_RECENT])}
+        for params in (*map(self._params, numbers), proposed or self._params(state.leader or 0)):
+            backbone = params.get("model.backbone")
+            slowest[backbone] = max(slowest.get(backbone, 0), self.predicting_seconds(params))
+        return sum(slowest.values()) if self.tests > 1 else max(slowest.values())
+
+    def _setup(self, proposed: Params | None = None) -> float:
+        """Of all unfinished candidates, and of one that may be proposed."""
+        pending = [self._params(number) for number in self.state.unfinished]
+        if proposed is not None or not self.state.candidates:
+            pending.append(self._params(0) if proposed is None else proposed)
+        return sum(map(self.setup_seconds, {_sharing(each): each for each in pending}.values()))
+
+    def _params(self, number: int) -> Params:
+        """The defaults stand for a candidate that is yet to be proposed."""
+        known = number < len(self.state.candidates)
+        return self.state.candidates[number].params if known else self._defaults
+
+    def _probed(self, params: Params) -> ProbeResult:
+        """The times of shared work and of predicting, at this candidate's backbone and size."""
+        probe = self.backbones.get(params.get("model.backbone", "")) or self.probe
+        if probe is None:
+            return ProbeResult(0, 0)
+        factor = self.slowdown
+        if self.backbones and isinstance(size := params.get("model.input_size"), int):
+            factor *= (size / self._defaults["model.input_size"]) ** 2
+        return ProbeResult(0, 0, factor * probe.setup_seconds, factor * probe.image_seconds)
 
     def _measured_pace(self, number: int) -> float | None:
         if number >= len(self.state.candidates):
@@ -141,11 +235,19 @@ class CostModel:
         left = sum(max(epochs - self._trained(number, fold), 0) for fold in range(folds))
         return left * self._pace(number)
 
+    def _epochs_left(self, number: int, fold: int) -> float:
+        return max(self.state.rungs[-1].epochs - self._trained(number, fold), 0)
+
     def _trained(self, number: int, fold: int) -> float:
         if number >= len(self.state.candidates):
             return 0
         trial = self.state.candidates[number].trial(fold)
-        return math.inf if trial.done else trial.epochs
+        under_way = self.state.running.get((number, fold), 0)
+        return math.inf if trial.done else max(trial.epochs, under_way)
+
+
+def _sharing(params: Params) -> Hashable:
+    return repr([params.get(key) for key in _SHARING_KEYS])
 
 
 @dataclass(frozen=True)
@@ -157,7 +259,7 @@ class TimeLimit:
     costs: CostModel
     other_sweeps: Work
 
-    def allows(self, challenger: int, rung: int) -> bool:
+    def allows(self, challenger: int, rung: int, params: Params | None = None) -> bool:
         """Whether this candidate can reach the rung and, should it then lead, still be finished."""
-        work = combine([self.costs.committed(challenger, rung), self.other_sweeps])
+        work = combine([self.costs.committed(challenger, rung, params), self.other_sweeps])
         return _CAUTION * work.wall_seconds(self.slots) < self.seconds

@@ -64,12 +64,15 @@ class Ladder:
     def __init__(self, standings: Standings) -> None:
         self.standings, self.state = standings, standings.state
 
-    def due_trial(self, numbers: set[int]) -> Train | None:
-        """One that these candidates need to complete their rungs, highest rung first."""
+    def due_trial(self, numbers: set[int], folds: int | None = None) -> Train | None:
+        """One that these candidates need to complete their rungs, on at most so many folds.
+
+        The highest rung goes first.
+        """
         state = self.state
         for number in sorted(numbers, key=lambda n: (-state.candidates[n].rung, n)):
             candidate = state.candidates[number]
-            for fold in range(state.rungs[candidate.rung].folds):
+            for fold in range(state.rungs[candidate.rung].folds)[:folds]:
                 # Fold 0 pauses at each rung so that its score is recorded.
                 rung = len(candidate.rung_scores) if fold == 0 else candidate.rung
                 if self._is_open(trial := Train(number, fold, state.rungs[rung].epochs)):

@@ -44,6 +44,7 @@ class Budget:
     candidates: int | None  # None if only time limits them
     time: TimeLimit | None = None
     hurried: bool = False  # time has run short, so only the leader goes on
+    folds: int | None = None  # when hurried: all that the leader has time for, if that is not all
 
 
 class Scheduler:
@@ -59,7 +60,8 @@ class Scheduler:
     def decide(self, state: SearchState, budget: Budget) -> Decision:
         ladder = self._ladder(state)
         active = state.unfinished & {state.leader} if budget.hurried else state.unfinished
-        decision: Decision | None = ladder.due_trial(active)
+        decision: Decision | None = ladder.due_trial(active, budget.folds)
+        self.limited_by_time |= budget.hurried
         if decision is None:
             decide_next = self._hurry if budget.hurried else self._promote_or_propose
             decision = decide_next(ladder, budget)
@@ -132,13 +134,16 @@ class Scheduler:
             return None
         return Promote(number, state.first_full, audit=True)
 
-    def _hurry(self, ladder: Ladder, budget: Budget) -> Promote | Propose | None:
+    def _hurry(self, ladder: Ladder, budget: Budget) -> Promote | Propose | Finish | None:
         """The shortest way to a winner: the leader goes straight to the top rung."""
         state = ladder.state
         if state.leader is None:
             return self._propose(state, budget)
-        if state.candidates[state.leader].rung < state.top:
-            return Promote(state.leader, state.top)
+        leader = state.candidates[state.leader]
+        if leader.rung < state.top:
+            return Promote(leader.number, state.top)
+        if budget.folds is not None and all(leader.trial(f).done for f in range(budget.folds)):
+            return Finish(leader.number)
         return None
 
     def _propose(self, state: SearchState, budget: Budget) -> Propose | None:

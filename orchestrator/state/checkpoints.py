@@ -36,6 +36,9 @@ class Checkpoints:
         self.unchecked.discard((number, fold))
         return file.read_bytes() if file.exists() else None
 
+    def has(self, number: int, fold: int) -> bool:
+        return (number, fold) in self.sizes
+
     def save(self, number: int, fold: int, checkpoint: bytes) -> None:
         self.sizes[number, fold] = len(checkpoint)
         while sum(self.sizes.values()) > self.budget:

@@ -16,18 +16,18 @@ def inherited_config(workspace: Workspace, name: str) -> dict[str, Any] | None:
     """A sweep's `model` and `train` sections at its winning values, or None without a winner."""
     folder = workspace.folder(name)
     state = folder.state() if folder.exists else None
-    if state is None or state.won is None:
+    if state is None or state.won is None or state.winner_key is None:
         return None
-    number = state.won["number"]
+    number, files = state.won["number"], folder.winner(state.winner_key)
     sections = state.about.study.inherited_config(state.candidates[number].params)
     # Code comes from the winner's own copy, as the files may have moved or changed.
-    copies = folder.winner(number) / "evidence" / "code"
+    copies = files / "evidence" / "code"
     sections["train"] = rename_functions(
         sections["train"], lambda key, name: str(copies / key / Path(name).name)
     )
     if state.code is not None:
         file = Path(sections["model"]["name"]).name
-        sections["model"]["name"] = str(folder.winner(number) / "model" / "code" / file)
+        sections["model"]["name"] = str(files / "model" / "code" / file)
     return sections
 
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from orchestrator.study.space import Params
 from orchestrator.wording import plural
-from trainables.jobs import Epoch
+from trainables.jobs import Activity, Epoch
 
 CandidateStatus = Literal["complete", "pruned", "diverged", "failed", "unfinished"]
 FailedStatus = Literal["diverged", "failed"]
@@ -33,6 +33,21 @@ class Rung(NamedTuple):
 def first_full_rung(rungs: list[Rung]) -> int:
     """The lowest rung with all the epochs."""
     return [rung.epochs for rung in rungs].index(rungs[-1].epochs)
+
+
+class Ending(NamedTuple):
+    """How far a sweep takes its winner. A deadline can make that less than the study asks for."""
+
+    folds: int  # that validate it. With 0 it is rushed: trained on fold 0 for as long as time lasts
+    refit: bool  # or else the final model is fold 0's
+
+    @property
+    def quality(self) -> tuple[bool, int]:
+        """A refit makes a better model, whereas folds only measure it better."""
+        return self.refit, self.folds
+
+
+RUSH = Ending(0, False)
 
 
 class FoldScore(NamedTuple):
@@ -130,6 +145,8 @@ class SearchState:
         # Pruned candidates that were continued as a check, each with the rung that pruned it.
         self.audited: dict[int, int] = {}
         self.running: dict[tuple[int, int], float] = {}  # (candidate, fold) -> epochs so far
+        self.activities: dict[tuple[int, int], Activity] = {}  # of running jobs, likewise
+        self.postponed: set[int] = set()  # unfinished, but left for a run with more time
         self.results = 0  # how many times a trial has paused or ended
         self.seconds = 0.0  # the sweep's running time
 
@@ -137,7 +154,7 @@ class SearchState:
         candidate = self.candidates[number]
         if candidate.failure:
             return candidate.failure
-        if number in self.unfinished:
+        if number in self.unfinished or number in self.postponed:
             return "unfinished"
         return "complete" if candidate.rung == self.top else "pruned"
 
@@ -181,6 +198,11 @@ class SearchState:
         candidate.failure, candidate.reason = failure, reason
         self.unfinished.discard(number)
 
+    def postpone(self, number: int) -> None:
+        """For this run only, so the ledger does not record it."""
+        self.unfinished.remove(number)
+        self.postponed.add(number)
+
     def retry(self, number: int) -> None:
         """Let a failed candidate go on from where it was."""
         candidate = self.candidates[number]
@@ -202,6 +224,7 @@ class SearchState:
             candidate.recorded_scores.append(score)
             candidate.rung_seconds.append(round(self.seconds, 2))
         self.unfinished.discard(candidate.number)
+        self.postponed.discard(candidate.number)
 
     def _rank(self, rung: int, score: RungScore) -> None:
         bisect.insort(self.ranked[rung], score, key=lambda each: rank_key(*each))

@@ -1,9 +1,9 @@
 """A sweep as `show --json` prints it and as MLflow's `summary.json` keeps it."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, field_validator, model_validator
 
 from orchestrator.state.search_state import CandidateStatus, Rung, rank_key
 from orchestrator.study.schema import Study
@@ -46,6 +46,8 @@ class About(BaseModel):
 
     def model_name(self, params: dict[str, Any] | None) -> str:
         """For frozen features the backbone's, which may be searched: then at these values."""
+        if members := self.study.members:
+            return " + ".join(each.title for each in members)
         name, searched = self.study.model["name"], "model.backbone" in self.study.space.dimensions
         if self.origin == "frozen" and (params is not None or not searched):
             name = self.study.fixed_at(params or {})["model"]["backbone"]
@@ -102,9 +104,17 @@ class Baseline(BaseModel):
     beaten: bool  # whether the winner is better than both by more than noise
 
 
+def winner_key(number: int, revision: int) -> str:
+    """Names a winner's files and its model in MLflow."""
+    return f"{number}.{revision}" if revision else str(number)
+
+
 class Best(BaseModel):
     number: int
+    revision: int = 0  # how many final models of this candidate came before
     params: dict[str, Any]
+    folds: list[float] = []  # the scores behind `mean`
+    shortened: str | None = None  # what a deadline left out, in words
     mean: float
     std: float  # over folds, with n − 1 degrees of freedom; 0 for one split
     test: dict[str, float] | None
@@ -119,6 +129,10 @@ class Best(BaseModel):
     latency_ms: float
     device: str
 
+    @property
+    def key(self) -> str:
+        return winner_key(self.number, self.revision)
+
 
 class Summary(About):
     state: SweepStatus
@@ -127,6 +141,13 @@ class Summary(About):
     environment: dict[str, str]  # versions and hardware at the latest start
     candidates: list[CandidateSummary]
     best: Best | None
+
+    @model_validator(mode="after")
+    def _fill_in_folds(self) -> Self:
+        """Version 0.2 gave them only among the candidates."""
+        if self.best is not None and not self.best.folds:
+            self.best.folds = self.candidates[self.best.number].folds
+        return self
 
     @property
     def scored_images(self) -> int:

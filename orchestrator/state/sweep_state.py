@@ -3,7 +3,8 @@
 Events, in ledger format 1:
 
     created   About's fields, `given` (dotted keys), `code` (the model's cache entry) and perhaps
-              `attempts` (the ids of the sweeps without any work that it replaced)
+              `attempts` (the ids of the sweeps without any work that it replaced), or for
+              an ensemble `pool` (what it was chosen from) and `looks` (by those that it replaced)
     started   candidates, seconds (the budget), environment; perhaps validation_size, and `ranges`
               (new ones, by dotted key) with least_candidates (the budget that they bring)
     proposed  number, params
@@ -12,7 +13,8 @@ Events, in ledger format 1:
     result    number, fold, epochs, score, loss, best_epoch, done, parameters, device
     failed    number, fold, state, reason, traceback
     pardoned  number (of a failed candidate, which is retried)
-    won       number, test, training_images, latency_ms, device and perhaps test_images
+    won       number, test, training_images, latency_ms, device and perhaps test_images and revision;
+              if a deadline cut it short, also ending, shortened, folds and training_seconds
     ended     state, error, out_of_time
 """
 
@@ -20,8 +22,15 @@ import statistics
 from typing import Any, Self
 
 from orchestrator.state.ledger import Event, Ledger
-from orchestrator.state.search_state import FoldScore, SearchState
-from orchestrator.state.summary import About, Best, CandidateSummary, Summary, SweepStatus
+from orchestrator.state.search_state import Ending, FoldScore, SearchState
+from orchestrator.state.summary import (
+    About,
+    Best,
+    CandidateSummary,
+    Summary,
+    SweepStatus,
+    winner_key,
+)
 from orchestrator.study.functions import ByFunction
 from trainables.jobs import REFIT, Epoch
 from trainables.metrics import merit
@@ -41,7 +50,8 @@ class SweepState(SearchState):
         self.won: dict[str, Any] | None = None
         self.winners: list[int] = []  # the last is the present one
         self.least_candidates = 0  # since its ranges last changed
-        self.looks = 0  # at the test set
+        self.pool: str | None = created.data.get("pool")
+        self.looks: int = created.data.get("looks", 0)  # at the test set
         self.last_event = created
 
     @classmethod
@@ -73,7 +83,7 @@ class SweepState(SearchState):
             case "pardoned":
                 self.retry(data["number"])
             case "won":
-                self.won = data
+                self.won = {"revision": 0} | data
                 self.winners.append(data["number"])
                 self.looks += data["test"] is not None
             case "ended":
@@ -98,6 +108,18 @@ class SweepState(SearchState):
         """Whether replacing the sweep would lose anything. Epochs that diverged are no loss."""
         trained = (each.epochs for each in self.candidates if each.failure != "diverged")
         return bool(self.results) or any(trained)
+
+    @property
+    def full_ending(self) -> Ending:
+        return Ending(self.rungs[-1].folds, refit=self.about.study.data.folds > 1)
+
+    @property
+    def won_ending(self) -> Ending | None:
+        return None if self.won is None else Ending(*self.won.get("ending", self.full_ending))
+
+    @property
+    def winner_key(self) -> str | None:
+        return None if self.won is None else winner_key(self.won["number"], self.won["revision"])
 
     def sweep_status(self, alive: bool) -> SweepStatus:
         """`alive` says whether a process is running the sweep; a killed one records no end."""
@@ -131,16 +153,16 @@ class SweepState(SearchState):
         if self.won is None:
             return None
         winner = self.candidate_summary(self.won["number"])
-        final = self.candidates[winner.number].trial(REFIT if len(winner.folds) > 1 else 0)
+        final = self.candidates[winner.number].trial(REFIT if self.full_ending.refit else 0)
+        won: dict[str, Any] = {"folds": winner.folds, "training_seconds": final.seconds} | self.won
+        folds = won["folds"]
         return Best(
             params=winner.params,
-            mean=statistics.fmean(winner.folds),
-            std=statistics.stdev(winner.folds) if len(winner.folds) > 1 else 0.0,
+            mean=statistics.fmean(folds),
+            std=statistics.stdev(folds) if len(folds) > 1 else 0.0,
             looks=self.looks,
-            parameters=winner.parameters or 0,
-            training_seconds=final.seconds,
             shared_device=final.shared_device,
-            **self.won,
+            **{"parameters": winner.parameters or 0} | won,
         )
 
     def summary(self, alive: bool) -> Summary:

@@ -90,8 +90,8 @@ class SweepFolder:
         with open_arrays(self.path / "split.npz") as arrays:
             return dict(arrays)
 
-    def winner(self, number: int) -> Path:
-        return self.path / f"winner-{number}"
+    def winner(self, key: str) -> Path:
+        return self.path / f"winner-{key}"
 
     @property
     def stop_request(self) -> Path:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from orchestrator.study.loading import BACKBONE
 from orchestrator.study.schema import Published, Search, StudyFile, Variant
 from orchestrator.study.space import Choices, Range
 from trainables.data.published import PUBLISHED
@@ -49,7 +50,9 @@ def json_schema() -> Schema:
         }
         for kind, names in _families().items()
     ]
-    name = {"anyOf": [{"enum": list(BUILT_IN)}, {"type": "string", "pattern": r"^timm/|\.py:"}]}
+    name = {
+        "anyOf": [{"enum": [*BUILT_IN, BACKBONE]}, {"type": "string", "pattern": r"^timm/|\.py:"}]
+    }
     data = of(DataSpec)
     data["properties"]["name"] = {"enum": list(PUBLISHED)}
     sections = {
@@ -116,7 +119,7 @@ def _table(kind: type[Settings], skip: str = "") -> str:
             meaning += f" Takes {_codes(words)}."
         if key in kind.conditions:
             parent, values = kind.conditions[key]
-            meaning += f" Only with `{parent}: {values[0]}`."
+            meaning += f" Only if `{parent}` is {' or '.join(f'`{each}`' for each in values)}."
         if key != skip:
             shown, meaning = shown.strip('"'), meaning.replace("|", "\\|")
             rows.append(f"| `{key}` | {shown} | {meaning} |")

@@ -57,7 +57,20 @@ def resolve(document: Document) -> Study:
         raise InputError(f"published.scores.{percent[0]}: write a fraction, such as 0.8655")
     if study.search.sampler == "grid" and not study.space.finite:
         raise InputError("search.sampler: a grid needs a `step` on every range of fractions")
+    if study.search.sampler == "portfolio":
+        _check_portfolio(study)
     return study
+
+
+def _check_portfolio(study: Study) -> None:
+    if study.model["name"] != "features" or not study.space.finite:
+        raise InputError(
+            "search.sampler: a portfolio is for the model `features`, with choices in place of "
+            "ranges of fractions"
+        )
+    sizes = study.space.dimensions.get("model.input_size")
+    if not all(isinstance(each, int) for each in getattr(sizes, "choices", ())):
+        raise InputError("model.input_size: each of a portfolio's choices must be one number")
 
 
 def with_class_weights(document: Document) -> Document:

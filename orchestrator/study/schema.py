@@ -10,7 +10,7 @@ from orchestrator.study.milliseconds import Milliseconds
 from orchestrator.study.space import Params, Space, dimension_of
 from trainables.data.spec import DataSpec
 from trainables.metrics import Metric
-from trainables.models.catalogue import options_class, parse_options
+from trainables.models.catalogue import Member, options_class, parse_options
 from trainables.models.options import ModelOptions
 from trainables.settings import Settings
 from trainables.training.recipe import Recipe
@@ -23,9 +23,10 @@ class Search(Settings):
     """How many to try. Default: 30, every point of a grid, or as many as `--time` allows."""
     metric: Metric | None = None
     """What to optimise. Default: accuracy, or for multi-label data AUC."""
-    sampler: Literal["gp", "tpe", "random", "grid"] = "gp"
+    sampler: Literal["gp", "tpe", "random", "grid", "portfolio"] = "gp"
     """How candidates are proposed: by a Gaussian process, by Optuna's TPE, at random, or on a grid,
-    which needs choices, whole numbers or steps."""
+    which needs choices, whole numbers or steps. `portfolio` is for frozen features: each backbone
+    in turn, at the largest input size that there is time for."""
     seed: int = Field(0, ge=0)
     """Decides proposals, initial weights and the order of images, but not the splits."""
     early_stopping: bool = True
@@ -54,7 +55,8 @@ class Variant(Settings):
     description: str | None = None
     """Shown by `sweep list`, in MLflow and in reports."""
     parent: str | None = Field(None, alias="from")
-    """Take the model and recipe of this sweep's winner, or of this study's defaults."""
+    """Take the model and recipe of this sweep's winner, or of this study's defaults. `./NAME` is a
+    variant in the same file."""
     data: dict[str, Any] | None = None
     model: dict[str, Any] | str | None = None
     train: dict[str, Any] | None = None
@@ -105,6 +107,15 @@ class Study(Settings):
     def parent(self) -> str | None:
         """The sweep that it takes its values `from`."""
         return self.inherited.name if self.inherited else None
+
+    @property
+    def is_ensemble(self) -> bool:
+        return self.model["name"] == "ensemble"
+
+    @property
+    def members(self) -> list[Member]:
+        """Of an ensemble, once they are chosen."""
+        return [Member(**each) for each in self.model["members"]] if self.is_ensemble else []
 
     @property
     def has_epochs(self) -> bool:

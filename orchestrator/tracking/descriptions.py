@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.scores.baseline import baseline_warning
 from orchestrator.state.summary import Best, Summary
 from orchestrator.tracking import links, views
-from orchestrator.wording import metric_name, params_text, plural, score_text
+from orchestrator.wording import metric_name, params_text, plural, score_text, shortened_text
 
 LONGEST = 8000  # MLflow's limit on a tag, which is what a description is
 _LONGEST_TEXT = 600  # of any one text of the user's in it
@@ -78,7 +78,7 @@ def model_description(summary: Summary, pages: Pages) -> list[str]:
 
 def former_description(summary: Summary, pages: Pages) -> list[str]:
     sweep = f"[{_text(summary.name)}]({links.run_page(pages.experiment, pages.sweep_run)})"
-    return [f"**No longer the winner.** An extension of {sweep} has found a better candidate."]
+    return [f"**No longer the winner.** An extension of {sweep} has made a better model."]
 
 
 def _progress(summary: Summary) -> str:
@@ -98,15 +98,16 @@ def _test_score(summary: Summary, best: Best) -> str:
 
 
 def _validation_score(summary: Summary, best: Best) -> str:
-    metric, folds = summary.metric, summary.study.data.folds
+    metric, folds = summary.metric, len(best.folds)
     spread = f" ± {score_text(metric, best.std)} over {folds} folds" if folds > 1 else ""
     return f"It won on validation {metric_name(metric)}, {score_text(metric, best.mean)}{spread}."
 
 
 def _warnings(summary: Summary, best: Best) -> list[str]:
-    if best.baseline is None or best.baseline.beaten:
-        return []
-    return [_text(f"It {baseline_warning(summary, best.baseline)}")]
+    warnings = [f"It {shortened_text(best.shortened)}"] if best.shortened else []
+    if best.baseline is not None and not best.baseline.beaten:
+        warnings.append(f"It {baseline_warning(summary, best.baseline)}")
+    return list(map(_text, warnings))
 
 
 def _text(text: str) -> str:

@@ -72,6 +72,7 @@ class Receipt(BaseModel):
 
     event: int = 0
     winner: int | None = None
+    revision: int = 0  # of that candidate's final model
     model_uri: str | None = None  # relative to the workspace for its own store, which may move
     page: str | None = None  # of the sweep, from the root of MLflow's UI
     store: str | None = None  # its address, unless it is the workspace's own or 0.2 wrote this
@@ -110,7 +111,7 @@ def summary_of(workspace: Workspace, folder: SweepFolder) -> Summary:
     location, summary = Location.of(workspace), folder.state().summary(folder.alive)
     summary = with_baseline(summary, folder)
     receipt = Receipt.read(location, folder)
-    if summary.best is not None and receipt.model_uri and receipt.winner == summary.best.number:
-        uri = receipt.model_uri
-        summary.best.model_uri = (workspace.root / uri).as_uri() if location.embedded else uri
+    best, uri = summary.best, receipt.model_uri
+    if best and uri and (receipt.winner, receipt.revision) == (best.number, best.revision):
+        best.model_uri = (workspace.root / uri).as_uri() if location.embedded else uri
     return summary

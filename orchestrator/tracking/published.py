@@ -39,7 +39,7 @@ class PublishedSweep(StoredSweep):
 
     def has_winner_of(self, state: SweepState) -> bool:
         """Also true if neither has a winner."""
-        return self.tags.get(store.WINNER) == (str(state.won["number"]) if state.won else None)
+        return self.tags.get(store.WINNER) == state.winner_key
 
     def is_up_to_date(self, state: SweepState, alive: bool) -> bool:
         """A running sweep is always a little behind, so only its winner has to agree."""

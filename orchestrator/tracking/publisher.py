@@ -171,7 +171,7 @@ class Publisher:
         if summary.state == "finished":  # its description is written once its winner is there
             return
         pages = descriptions.Pages(self.experiment, run.id)
-        if summary.best is not None and run.tags.get(store.WINNER) == key_of(summary.best.number):
+        if summary.best is not None and run.tags.get(store.WINNER) == summary.best.key:
             winner_run, model = run.tags[store.WINNER_RUN], run.tags.get(store.WINNER_MODEL)
             pages = replace(pages, winner_run=winner_run, model=model)
         tags = self._description_tags(with_baseline(summary, self.folder), pages)
@@ -193,14 +193,15 @@ class Publisher:
         record, pages = records.sweep_record(summary), descriptions.Pages(self.experiment, run.id)
         receipt = Receipt(event=event, page=links.run_page(self.experiment, run.id))
         if (best := summary.best) is not None:
-            key, folder = key_of(best.number), self.folder.winner(best.number)
-            winner_run = self.runs.stored[key].id
+            key, folder = best.key, self.folder.winner(best.key)
+            winner_run = self.runs.stored[key_of(best.number)].id
             if model := publish_winner(self.runs, summary, folder, self._with_images, self._now_ms):
                 record.tags |= {store.WINNER: key, store.WINNER_RUN: winner_run}
                 record.tags[store.WINNER_MODEL] = model.model_id
                 pages = replace(pages, winner_run=winner_run, model=model.model_id)
                 best.model_uri = model.model_uri
-                receipt.winner, receipt.model_uri = best.number, self._model_uri(model)
+                receipt.winner, receipt.revision = best.number, best.revision
+                receipt.model_uri = self._model_uri(model)
             elif run.tags.get(store.WINNER) == key:  # only version 0.2's copy of it is left
                 best.model_uri = f"runs:/{winner_run}/model"
 
@@ -234,7 +235,7 @@ class Publisher:
 
         files: dict[str, bytes] = {}
         self.drawn_at = time.monotonic()
-        folder = self.folder.winner(summary.best.number) if summary.best else None
+        folder = self.folder.winner(summary.best.key) if summary.best else None
         try:
             files |= figures.search_files(summary)
             if has_model and folder is not None and folder.exists():

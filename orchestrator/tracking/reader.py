@@ -34,7 +34,7 @@ def find_winner(location: Location, name: str) -> StoredSweep:
     state = folder.state()
     if Receipt.read(location, folder).event != state.last_event.id:
         try_to_sync(location, folder)
-    if state.won is not None and not folder.winner(state.won["number"]).exists():
+    if state.winner_key is not None and not folder.winner(state.winner_key).exists():
         for sweep in _published(location):
             if sweep.id == state.about.id and sweep.has_winner_of(state):
                 return sweep

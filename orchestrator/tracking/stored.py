@@ -89,13 +89,13 @@ class LocalSweep(SweepFiles):
     def _copy_winner(self) -> Path:
         """A running extension deletes the files of a winner that it replaces, even meanwhile."""
         while (best := self._summary.best) is not None:
-            files, copy, problem = self.folder.winner(best.number), None, None
+            files, copy, problem = self.folder.winner(best.key), None, None
             try:
                 copy = scratch_copy(files)
             except OSError as error:
                 problem = error
             self._summary = summary_of(self.location.workspace, self.folder)
-            if self._summary.best is not None and self._summary.best.number == best.number:
+            if self._summary.best is not None and self._summary.best.key == best.key:
                 if copy is None:
                     raise SweepError(f"cannot read the winner of '{self.name}': {problem}")
                 return copy

@@ -56,8 +56,9 @@ class BackgroundSync:
     There MLflow neither holds the run's interpreter lock nor blocks it on a server that is down.
     """
 
-    def __init__(self, workspace: Workspace, note: Callable[[str], None]) -> None:
-        self.location, self.note = Location.of(workspace), note
+    def __init__(self, workspace: Workspace, note: Callable[[str], None], urgent: bool) -> None:
+        """Unless `urgent`, it gives way to training, and so starves if other programs are busy."""
+        self.location, self.note, self.urgent = Location.of(workspace), note, urgent
         self.process: subprocess.Popen[str] | None = None
         self.relay = threading.Thread(target=self._relay, daemon=True)
 
@@ -81,7 +82,8 @@ class BackgroundSync:
                 text=True,
                 process_group=0,  # Ctrl-C must not reach it, as it has to close the runs
             )
-            os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 8)  # below training
+            if not self.urgent:
+                os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 8)
             self.relay.start()
         with suppress(BrokenPipeError):
             print(json.dumps(folder.name), file=self.process.stdin, flush=True)

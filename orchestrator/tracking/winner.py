@@ -22,6 +22,7 @@ from orchestrator.tracking.datasets import dataset_inputs
 from orchestrator.tracking.runs import StoredRun, SweepRuns, description_tags
 from trainables.evidence import Pictures
 
+_REVISION = "sweep.revision"
 _NEEDED = (
     *("torch", "torchvision", "timm", "safetensors", "numpy", "pillow"),
     *("pydantic", "filelock", "platformdirs", "psutil", "mlflow"),
@@ -38,7 +39,9 @@ def publish_winner(
     assert summary.best is not None
     client, run = runs.client, runs.stored[records.key_of(summary.best.number)]
     models = store.models(client, [runs.experiment], summary.id)
-    model = next((each for each in models if each.source_run_id == run.id), None)
+    revision = str(summary.best.revision)
+    of_candidate = (each for each in models if each.source_run_id == run.id)
+    model = next((each for each in of_candidate if each.tags.get(_REVISION, "0") == revision), None)
     if model is None or model.status != LoggedModelStatus.READY:
         if not files.exists():
             return None
@@ -51,9 +54,10 @@ def publish_winner(
     pages = descriptions.Pages(
         runs.experiment, runs.stored[records.SWEEP].id, run.id, model.model_id
     )
-    _describe(runs, model, "winner", descriptions.model_description(summary, pages))
-    for former in (each for each in models if each.source_run_id != run.id):
+    for former in (each for each in models if each.model_id != model.model_id):
         _describe(runs, former, "former winner", descriptions.former_description(summary, pages))
+    # Last, as a former model may be of the same run.
+    _describe(runs, model, "winner", descriptions.model_description(summary, pages))
     return model
 
 
@@ -68,9 +72,10 @@ def _model_metrics(model: LoggedModel, summary: Summary, now_ms: int) -> Iterato
 def _create(runs: SweepRuns, run: StoredRun, summary: Summary) -> LoggedModel:
     assert summary.best is not None
     # MLflow allows none of these characters in a model's name.
-    name = re.sub(r"""[/:.%"']""", "-", f"{summary.name} #{summary.best.number}")
+    name = re.sub(r"""[/:.%"']""", "-", f"{summary.name} #{summary.best.key}")
     params = records.candidate_params(summary, summary.best.params)
     tags = {store.SWEEP_ID: summary.id, "mlflow.user": summary.owner}
+    tags[_REVISION] = str(summary.best.revision)
     return runs.client.create_logged_model(runs.experiment, name, run.id, tags, params)
 
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from trainables.ensemble.network import Ensemble
 from trainables.ensemble.weighting import VALIDATION_FILE
-from trainables.jobs import Epoch, Link, ProbeResult, Recorder, TrainJob, TrainResult
+from trainables.features.learner import FeatureLearner
+from trainables.inference.predictor import load_saved_weights
+from trainables.jobs import Epoch, Link, ProbeResult, TrainJob, TrainResult
 from trainables.learner import Learner, learner_for
 from trainables.models.catalogue import EnsembleOptions
 from trainables.models.classifier import Classifier
@@ -24,10 +26,11 @@ class EnsembleLearner(Learner):
     def members(self) -> list[Learner]:
         learners = [learner_for(job, self.link) for job in self.job.members]
         for learner in learners:
-            if learner.job.checkpoint is None:  # a head on frozen features, which is soon fitted
-                learner.link = Recorder()  # its epoch is not the ensemble's
-                learner.fit()
-                learner.link = self.link
+            if "trained" in learner.assets:
+                load_saved_weights(learner.classifier(), learner.assets["trained"])
+            else:
+                assert isinstance(learner, FeatureLearner)
+                learner.fit_head()
         return learners
 
     def fit(self) -> TrainResult:

@@ -62,7 +62,9 @@ class FeatureLearner(Learner):
         self.development = np.union1d(job.train, job.validation)  # the same rows for every fold
         self.head = unfitted_head(options)
         if job.checkpoint is not None:
-            self.head.load_state_dict(torch.load(io.BytesIO(job.checkpoint), weights_only=True))
+            self.head.load_state_dict(
+                torch.load(io.BytesIO(job.checkpoint), "cpu", weights_only=True)
+            )
             self.head.to(self.device.where)
 
     @functools.cached_property
@@ -72,12 +74,10 @@ class FeatureLearner(Learner):
 
     def fit(self) -> TrainResult:
         job = self.job
-        features, labels = self._features(job.train), self.dataset.labels[job.train]
+        self._features(job.train[:1])  # extracting is no part of the fit's time
         started = time.perf_counter()
-        groups, classes = groups_of(self.dataset)[job.train], len(self.dataset.classes)
-        head = fit_head(self.options, features, labels, groups, classes, self.link.heartbeat)
-        checkpoint = _checkpoint(head) if job.keep_weights else None
-        self.head = head.to(self.device.where)
+        self.fit_head()
+        checkpoint = _checkpoint(self.head) if job.keep_weights else None
         logits = self.logits(job.validation) if len(job.validation) else None
         scores = {} if logits is None else self.validate(logits)
         metrics = {f"val_{name}": value for name, value in scores.items()}
@@ -94,6 +94,12 @@ class FeatureLearner(Learner):
             logits=logits,
             checkpoint=checkpoint,
         )
+
+    def fit_head(self) -> None:
+        rows, dataset = self.job.train, self.dataset
+        images = self._features(rows), dataset.labels[rows], groups_of(dataset)[rows]
+        head = fit_head(self.options, *images, len(dataset.classes), self.link.heartbeat)
+        self.head = head.to(self.device.where)
 
     @torch.no_grad()
     def logits(self, rows: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A frozen backbone and its fitted head as torch modules, which save and export like any other."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from trainables.models.catalogue import FeatureOptions
 from trainables.models.classifier import Assets
 from trainables.models.reference import create, load_weights
 from trainables.models.weights import source_of
+from trainables.models.zero_init import zero_init
 
 MOST_CENTRES = 4096  # a kernel head compares an image with at most so many training images
 _PSEUDOCOUNT = 0.1  # added to each count of votes, so that its logarithm is finite
@@ -21,7 +23,8 @@ class Backbone(nn.Module):
 
     def __init__(self, options: FeatureOptions, shape: Shape, assets: Assets) -> None:
         super().__init__()
-        self.body: Any = create(source_of(options.backbone), shape, options.input_size, True)
+        with zero_init() if "weights" in assets else nullcontext():
+            self.body: Any = create(source_of(options.backbone), shape, options.input_size, True)
         if "weights" in assets:
             load_weights(self.body, assets["weights"], with_head=True)
         self.preprocessing = self.body.preprocessing
@@ -32,7 +35,7 @@ class Backbone(nn.Module):
             self.top = self.body.get_submodule(name)
             self.body.set_submodule(name, nn.Identity())
         elif self.multi:
-            self.body.reset_classifier(0)
+            self.body.reset_classifier(0)  # type: ignore[operator]
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         if self.top is not None:

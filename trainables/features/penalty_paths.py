@@ -30,7 +30,7 @@ _ITERATIONS = 100
 
 
 class _Path(Protocol):
-    penalties: Sequence[float]  # strongest first
+    penalties: tuple[float, ...]  # strongest first
 
     def held_out_scores(self, train: np.ndarray, held_out: np.ndarray) -> Tensor:
         """(penalties, len(held_out), K), after fitting on the rows `train`."""
@@ -93,7 +93,7 @@ def _standardised(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 class LogisticPath:
     """Minimises the summed cross-entropy plus penalty × |weights|² / 2."""
 
-    penalties = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
+    penalties: tuple[float, ...] = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
 
     def __init__(
         self, features: Tensor, labels: np.ndarray, classes: int, heartbeat: Callable[[], None]
@@ -148,7 +148,7 @@ def _linear(features: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
 class KernelPath:
     """Ridge regression on labels of ±1, with a Gaussian kernel. All penalties share its matrix."""
 
-    penalties = (1.0, 0.3, 0.1, 0.03, 0.01)
+    penalties: tuple[float, ...] = (1.0, 0.3, 0.1, 0.03, 0.01)
 
     def __init__(
         self, features: Tensor, labels: np.ndarray, classes: int, heartbeat: Callable[[], None]
@@ -167,7 +167,7 @@ class KernelPath:
             into.copy_(gaussian_kernel(part, self.centres))
 
     def held_out_scores(self, train: np.ndarray, held_out: np.ndarray) -> Tensor:
-        centres = np.isin(self.rows, train)
+        centres = self._centres_in(train)
         return self.kernel[held_out][:, centres] @ self._fit(train, self.penalties) + self.offsets
 
     def head(self, penalty: float, scale: Tensor, shift: Tensor) -> FittedHead:
@@ -179,10 +179,16 @@ class KernelPath:
             offsets=self.offsets * scale + shift,
         )
 
+    def _centres_in(self, train: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.isin(self.rows, train))
+
     def _fit(self, train: np.ndarray, penalties: Sequence[float]) -> Tensor:
         """Weights (penalties, centres among `train`, K)."""
-        centres = np.isin(self.rows, train)
-        among_centres, targets = self.kernel[self.rows[centres]][:, centres], self.targets[train]
+        centres = self._centres_in(train)
+        among_centres, targets = (
+            self.kernel[self.rows[centres.numpy()]][:, centres],
+            self.targets[train],
+        )
         identity = torch.eye(len(among_centres))
         if centres.sum() == len(train):
             return self._solve(among_centres, identity, targets, penalties)

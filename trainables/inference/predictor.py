@@ -66,6 +66,10 @@ def _read_card(file: Path) -> Card:
     return _CARD.validate_python(stored)
 
 
+def load_saved_weights(classifier: Classifier, folder: Path) -> None:
+    classifier.load_state_dict(load_file(folder / "weights.safetensors"))
+
+
 class Predictor:
     def __init__(self, classifier: Classifier, card: Card) -> None:
         self.classifier, self.card = classifier.eval(), card
@@ -75,7 +79,7 @@ class Predictor:
         card = _read_card(folder / "card.json")
         assets = {"code": folder / "code"} if (folder / "code").exists() else {}
         classifier = build_classifier(parse_options(card.model), card.shape, assets, card.views)
-        classifier.load_state_dict(load_file(folder / "weights.safetensors"))
+        load_saved_weights(classifier, folder)
         return cls(channels_last(classifier.to(pick_device().where)), card)
 
     def save(self, folder: Path, assets: Mapping[str, Path]) -> None:

@@ -188,7 +188,7 @@ class EnsembleOptions(ModelOptions):
     learner = "trainables.ensemble.learner:EnsembleLearner"
     has_epochs = False
 
-    members: list[Member] = []
+    members: tuple[Member, ...] = ()
     """Filled in by the run, from the study's other variants."""
 
     @property

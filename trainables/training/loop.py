@@ -117,7 +117,7 @@ class NetworkLearner(Learner):
             self._restore(job.checkpoint)
 
     def fit(self) -> TrainResult:
-        progress, saved = self.progress, time.monotonic()
+        saved = time.monotonic()
         while self._has_work():
             self._epoch()
             if self._has_work() and time.monotonic() - saved > SNAPSHOT_SECONDS:

@@ -7,7 +7,7 @@ from orchestrator.report import cells
 from orchestrator.report.document import Entry, Section, Table, Text
 from orchestrator.report.results import ReportedSweep, Results, Winner
 from orchestrator.scores.baseline import baseline_warning
-from orchestrator.wording import plural
+from orchestrator.wording import plural, shortened_text
 
 _ERROR_LENGTH = 300
 _STATES = {
@@ -51,6 +51,10 @@ def warnings(results: Results) -> Iterator[Text]:
         if problem := _problem(sweep):
             yield Text(problem, "warning", main=True)
     for winner in results.winners:
+        if winner.best.shortened:
+            yield Text(
+                f"{winner.name} {shortened_text(winner.best.shortened)}", "warning", main=True
+            )
         if not winner.baseline.beaten:
             text = f"{winner.name} {baseline_warning(winner.summary, winner.baseline)}"
             yield Text(text, "warning", main=True)
@@ -82,6 +86,9 @@ def introduction(sweep: ReportedSweep) -> Iterator[Text]:
         yield Text(problem, "warning")
     if summary.study.description:
         yield Text(summary.study.description)
+    if members := summary.study.members:
+        parts = [f"{each.title} ({each.sweep} #{each.candidate})" for each in members]
+        yield Text(f"A weighted sum of the logits of {cells.joined(parts)}.")
     if inherited := _inheritance(sweep):
         yield Text(f"The model and recipe start from {inherited}.")
     if environment := ", ".join(f"{name} {each}" for name, each in summary.environment.items()):

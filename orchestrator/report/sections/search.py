@@ -73,13 +73,15 @@ def _runner_up_verdict(winner: Winner) -> str:
     both = f"the winner (#{best.number}) is separable from the runner-up (#{runner_up.number})"
     if folds == 1:
         return f"One split cannot show whether {both}; that takes several folds."
-    if (shared := len(runner_up.folds)) < 2:
+    if len(best.folds) < 2:
+        return f"It is untested whether {both}, as there was time for only one fold."
+    if (shared := min(len(runner_up.folds), len(best.folds))) < 2:
         return f"It is untested whether {both}, which stopped before finishing two folds."
-    own = summary.candidates[best.number].folds[:shared]
+    own, other = best.folds[:shared], runner_up.folds[:shared]
     validation = winner.validation
     images = validation.only(winner.source.evidence.fold_ids[validation.rows] < shared)
-    p = across_folds_p(own, runner_up.folds, folds, images.sample(summary.metric))
-    means = [score_text(summary.metric, sum(each) / shared) for each in (own, runner_up.folds)]
+    p = across_folds_p(own, other, folds, images.sample(summary.metric))
+    means = [score_text(summary.metric, sum(each) / shared) for each in (own, other)]
     counted = plural(len(images), "image")
     why = f"{cells.p_text(p)}, allowing for overlapping training sets and {counted}"
     separable = "separable" if p < ALPHA else "not separable"

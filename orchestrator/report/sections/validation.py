@@ -35,7 +35,7 @@ def _recommendations(winners: list[Winner]) -> Iterator[Text]:
 
 def _record(winner: Winner, folds: int) -> dict[str, Entry]:
     best, metric = winner.best, winner.summary.metric
-    scores = winner.summary.candidates[best.number].folds
+    scores = best.folds
     by_fold = dict(enumerate(scores))
     return {
         "Sweep": winner.name,

@@ -1,0 +1,89 @@
+"""Proposing frozen backbones in turn, each at the largest input size that there is time for.
+
+Extracting features is nearly all of the work, and a strong backbone on more pixels has proved
+better than two backbones on fewer. So the study's order says what comes first.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from orchestrator.state.search_state import SearchState
+from orchestrator.study.space import Params, Space
+
+BACKBONE, SIZE = "model.backbone", "model.input_size"
+_FIRST_SHARE = 1 / 3  # of the time, for the first candidate, which is there to be quick
+
+
+class Portfolio:
+    def __init__(
+        self,
+        space: Space,
+        accepts: Callable[[Params], bool],
+        fits: Callable[[Params, float], bool],
+    ) -> None:
+        """`fits` says whether a candidate can be finished within a share of the time left."""
+        self.space, self.accepts, self.fits = space, accepts, fits
+        self.defaults = space.defaults()
+        self.backbones = self._choices(BACKBONE)
+        self.sizes = sorted(self._choices(SIZE), key=_side, reverse=True)
+
+    def propose(self, state: SearchState) -> Params | None:
+        tried = [each.params for each in state.candidates]
+        if state.leader is None:
+            return self._first(tried)
+        further = (*self._larger(state), *self._other_heads(state.candidates[state.leader].params))
+        new = (each for each in further if each not in tried)
+        return next((each for each in new if self.accepts(each) and self.fits(each, 1)), None)
+
+    def shortfalls(self, state: SearchState) -> dict[int, float]:
+        return {}
+
+    def first_of_each(self) -> list[Params]:
+        """Each backbone at the default size. The default backbone comes first."""
+        backbones = dict.fromkeys([self.defaults.get(BACKBONE), *self.backbones])
+        return [self._at(backbone, self.defaults.get(SIZE)) for backbone in backbones]
+
+    def _first(self, tried: list[Params]) -> Params | None:
+        """The defaults, on fewer pixels if need be. It is proposed even if nothing fits."""
+        sizes = [each for each in self.sizes if _side(each) <= _side(self.defaults.get(SIZE))]
+        for first in self.first_of_each():
+            points = (self._at(first.get(BACKBONE), size) for size in sizes)
+            if allowed := [each for each in points if each not in tried and self.accepts(each)]:
+                return next(
+                    (each for each in allowed if self.fits(each, _FIRST_SHARE)), allowed[-1]
+                )
+        return None
+
+    def _larger(self, state: SearchState) -> Iterator[Params]:
+        """Each backbone at the sizes above any that it has had, the largest first."""
+        backbones = self.backbones
+        scored = [state.candidates[each.number].params.get(BACKBONE) for each in state.ranked[-1]]
+        if len(set(scored)) > 1:  # it has won a race, so it goes first
+            backbones = sorted(backbones, key=lambda each: each != scored[0])
+        for backbone in backbones:
+            had = [
+                _side(each.params.get(SIZE))
+                for each in state.candidates
+                if each.params.get(BACKBONE) == backbone and each.number not in state.postponed
+            ]
+            sizes = (size for size in self.sizes if _side(size) > max(had, default=-1))
+            yield from (self._at(backbone, size) for size in sizes)
+
+    def _other_heads(self, leader: Params) -> Iterator[Params]:
+        """The other searched values, on the leader's features."""
+        features = leader.get(BACKBONE), leader.get(SIZE)
+        return (p for p in self.space.points() if (p.get(BACKBONE), p.get(SIZE)) == features)
+
+    def _at(self, backbone: str | None, size: Any) -> Params:
+        values = {BACKBONE: backbone, SIZE: size}
+        return {key: values.get(key, default) for key, default in self.defaults.items()}
+
+    def _choices(self, key: str) -> list[Any]:
+        """A key that is not searched has the one choice None."""
+        if (dimension := self.space.dimensions.get(key)) is None:
+            return [None]
+        return [dimension.point(index) for index in range(int(dimension.count))]
+
+
+def _side(size: int | None) -> int:
+    return size or 0
