@@ -65,8 +65,10 @@ def sweep(task: Task, limit: float) -> Outcome:
         done = subprocess.run(command, capture_output=True, text=True, **options)
         seconds = time.perf_counter() - started
         result = json.loads(done.stdout or "{}")
+        if done.returncode:
+            print(done.stderr[-3000:], file=sys.stderr)
         if not (recommended := result.get("recommended")):
-            sys.exit(f"`sweep run` recommended no sweep:\n{done.stderr[-3000:]}")
+            sys.exit("`sweep run` recommended no sweep.")
         if set(weights.glob("[!.]*")) - had:
             print("The time includes fetching weights that your cache lacks.", file=sys.stderr)
         details = {
