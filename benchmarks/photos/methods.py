@@ -55,7 +55,9 @@ def sweep(task: Task, limit: float) -> Outcome:
         weights = folder / "cache/weights"
         copy_weights(weights)
         had = set(weights.iterdir())
-        options = {"cwd": folder, "env": os.environ | {"SWEEP_CACHE": str(weights.parent)}}
+        # This checkout's `sweep` runs, whichever is installed, as this checkout reads the result.
+        variables = {"SWEEP_CACHE": str(weights.parent), "PYTHONPATH": str(REPOSITORY)}
+        options = {"cwd": folder, "env": os.environ | variables}
         started = time.perf_counter()
         init_seconds, _ = timed([*SWEEP, "init", task.folder, "--name", "study"], **options)
         left = max(limit - init_seconds, 1)
