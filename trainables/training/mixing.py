@@ -44,7 +44,6 @@ def cutmix(pixels: Tensor, areas: Tensor) -> tuple[Tensor, Tensor]:
     sides = areas.sqrt()[:, None]
     rows = random_spans(count, height, (sides * height).round().long(), pixels.device)
     columns = random_spans(count, width, (sides * width).round().long(), pixels.device)
-    # With whole rows of values innermost, a CPU takes a fraction of the time.
     inside = rows[:, :, None] & columns.repeat_interleave(channels, 1)[:, None, :]
     patched = torch.where(inside.view(pixels.shape), pixels.roll(1, 0), pixels)
     return patched, 1 - rows.sum(1) * columns.sum(1) / (height * width)
