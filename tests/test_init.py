@@ -25,7 +25,9 @@ def test_photos_get_frozen_features_and_fine_tuning(cli, workspace):
     said = cli("init", folder).stdout
     assert all(words in said for words in ("ant 11, bee 10", "100×100", "1 exact duplicate"))
     studies = drafted("my #photos.yaml")
-    assert [study.model["name"] for study in studies.values()] == ["features", "resnet18"]
+    assert list(studies) == ["quick", "features", "finetune", "ensemble"]
+    assert studies["features"].space.dimensions["model.backbone"].count == 3
+    assert studies["finetune"].parent == "my #photos/features"
     assert studies["features"].data.path == str(Path(folder).resolve())
 
     before = Path("my #photos.yaml").read_bytes()

@@ -315,15 +315,6 @@ def test_from_keeps_earlier_images_in_their_fold_of_a_grown_folder(run, workspac
     assert workspace.folder("study").split()["fold_ids"].tolist() == after["fold_ids"].tolist()
 
 
-def test_a_deadline_that_cannot_be_met_is_announced_and_still_gives_a_winner(run, cli):
-    result = cli("run", write_study(), "--time", "1s", "--json")
-    assert "--time cannot be met" in result.stderr
-    hurried = json.loads(result.stdout)["sweeps"][0]
-    assert [candidate["state"] for candidate in hurried["candidates"]] == ["complete"]
-    assert run("tiny.yaml", "--time", "1s") == hurried
-    assert len(run("tiny.yaml", "--time", "1h")["candidates"]) == 4
-
-
 def test_time_alone_can_limit_a_search(run, jobs, monkeypatch):
     monkeypatch.setattr(Deadline, "left", property(lambda self: 99.0 - 3 * len(jobs)))
     sweep = run(write_study(search={"candidates": None}), "--time", "1h")

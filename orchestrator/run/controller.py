@@ -136,7 +136,9 @@ class Controller:
         if self.deadline.at is not None:
             limit = max(self.deadline.at - time.monotonic(), 0)
             left = limit if left is None else min(left, limit)
-        progress = [SweepProgress(sweep.state, sweep.candidates) for sweep in sweeps]
+        progress = [
+            SweepProgress(s.state, None if s.is_portfolio else s.candidates) for s in sweeps
+        ]
         return Overview(progress, time.monotonic() - self.started, left)
 
     def _start_stage(self) -> None:

@@ -1,7 +1,6 @@
 """The time that a command's sweeps have left between them, and what fits into it."""
 
 import math
-import statistics
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from dataclasses import dataclass, field
 from orchestrator.search.cost_model import CostModel, TimeLimit, Work, combine
 from orchestrator.state.search_state import RUSH, Ending
 
-_CLOSING_SECONDS = 5  # on idle cores, to stop Ray and publish the last winner
+_CLOSING_SECONDS = 4  # on idle cores, to stop Ray and publish the last winner
 # Plans aim at the limit. Work under way is given up only if it would end this much later.
 _GRACE_SECONDS, _GRACE_SHARE = 5, 0.025
 _CALM = 1.3  # a hurried search goes on again once it has so many times the time that it needs
@@ -23,12 +22,15 @@ class Deadline:
     slots: int = 1
     sweeps: list[CostModel] = field(default_factory=list)
     hurried: bool = False  # only each sweep's leader goes on
-    loads: deque[float] = field(default_factory=lambda: deque(maxlen=7))
+    loads: deque[float] = field(default_factory=lambda: deque(maxlen=12))
 
     @property
     def slowdown(self) -> float:
-        """How many times as long work has lately taken, because the cores are shared."""
-        return min(statistics.median_low(self.loads or [1]), _MOST_SLOWDOWN)
+        """How many times as long work has lately taken, because the cores are shared.
+
+        It is the lower quartile, as a burst such as our own publishing is soon over.
+        """
+        return min(sorted(self.loads or [1.0])[len(self.loads) // 4], _MOST_SLOWDOWN)
 
     @property
     def left(self) -> float:

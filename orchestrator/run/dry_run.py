@@ -71,8 +71,6 @@ def dry_run(command: RunCommand) -> DryRun:
         candidates = candidate_budget(each, request.seconds)
         accepts = size_filter(each, note=command.observer.note)
         probe = make_probe(each, accepts, candidates)
-        if not accepts.accepted_any and not (each.stored and each.stored.candidates):
-            raise InputError(f"{each.sweep.name}: {accepts.refusal()}")
         timing, new_notices = _time(probe, machine)
         notices |= dict.fromkeys(new_notices)
         if isinstance(timing, Failure):
@@ -86,6 +84,8 @@ def dry_run(command: RunCommand) -> DryRun:
         description = introduce(each, candidates)
         whole.append(_whole_search(each, costs, accepts, candidates))
         rungs = each.about.rungs
+        if not accepts.accepted_any and not costs.state.candidates:
+            raise InputError(f"{each.sweep.name}: {accepts.refusal()}")
         sweeps.append(
             SweepForecast(each.sweep.name, candidates, rungs, timing.epoch_seconds, description)
         )
@@ -104,7 +104,7 @@ def _whole_search(
     """A portfolio's proposals do not depend on scores much, so they are added to `costs.state`."""
     state = costs.state
     if prepared.study.search.sampler == "portfolio":
-        portfolio = Portfolio(prepared.study.space, accepts, lambda *_: True)
+        portfolio = Portfolio(prepared.study.space, accepts)
         while (
             len(state.candidates) != candidates and (params := portfolio.propose(state)) is not None
         ):

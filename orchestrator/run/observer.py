@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from orchestrator.state.sweep_state import SweepState
-from orchestrator.wording import duration, score_text
+from orchestrator.wording import duration, plural, score_text
 
 
 @dataclass(frozen=True)
@@ -65,14 +65,20 @@ def headline(sweep: SweepProgress) -> str:
 
 def _standing(sweep: SweepProgress) -> str:
     state = sweep.state
-    of = f" of {sweep.candidates}" if sweep.candidates else ""
-    text = f"{state.about.name}: {len(state.candidates)}{of} candidates"
+    count = len(state.candidates)
+    tried = (
+        f"{count} of {sweep.candidates} candidates"
+        if sweep.candidates
+        else plural(count, "candidate")
+    )
+    text = f"{state.about.name}: {tried}"
     leader = state.leader
     if leader is None or not (scores := state.candidate_summary(leader).rung_scores):
         furthest = max(state.running.values(), default=0)
         return f"{text}; {furthest:.1f} epochs into training" if furthest else text
     metric, rung = state.about.metric, state.rungs[len(scores) - 1]
-    return f"{text}; #{leader} leads with {metric} {score_text(metric, scores[-1])} at {rung}"
+    where = f" at {rung}" if state.top else ""
+    return f"{text}; #{leader} leads with {metric} {score_text(metric, scores[-1])}{where}"
 
 
 def forecast_text(seconds: float, disk_bytes: float) -> str:

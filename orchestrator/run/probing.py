@@ -19,7 +19,7 @@ def make_probe(
 ) -> ProbeJob:
     """The first candidate, and random ones up to a third of the budget; or each backbone."""
     if prepared.study.search.sampler == "portfolio":
-        firsts = Portfolio(prepared.study.space, accepts, lambda *_: True).first_of_each()
+        firsts = Portfolio(prepared.study.space, accepts).first_of_each()
         had = [each for each in firsts if each.get(BACKBONE) not in prepared.assets.missing]
         return ProbeJob(tuple(prepared.train_job(each, 0, 1) for each in had), thorough=True)
     search = prepared.study.search.model_copy(update={"sampler": "random"})

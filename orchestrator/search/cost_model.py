@@ -17,7 +17,7 @@ _EVIDENCE_SECONDS = 3.0
 _SHARING_KEYS = ("model.backbone", "model.input_size", "train.freeze")
 _RECORD_BYTES = 4e6  # of the ledger, the evidence and MLflow's database
 _RECENT = 50  # candidates whose pace predicts that of the next
-_CAUTION = 1.1  # on a forecast that a deadline depends on
+_CAUTION = 1.05  # on a forecast that a deadline depends on
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from orchestrator.state.search_state import SearchState
 from orchestrator.study.space import Params, Space
 
 BACKBONE, SIZE = "model.backbone", "model.input_size"
+_LEAST_GROWTH = 1.2  # of the side, for which a backbone runs again
 _FIRST_SHARE = 1 / 3  # of the time, for the first candidate, which is there to be quick
 
 
@@ -19,7 +20,7 @@ class Portfolio:
         self,
         space: Space,
         accepts: Callable[[Params], bool],
-        fits: Callable[[Params, float], bool],
+        fits: Callable[[Params, float], bool] = lambda params, share: True,
     ) -> None:
         """`fits` says whether a candidate can be finished within a share of the time left."""
         self.space, self.accepts, self.fits = space, accepts, fits
@@ -55,18 +56,18 @@ class Portfolio:
         return None
 
     def _larger(self, state: SearchState) -> Iterator[Params]:
-        """Each backbone at the sizes above any that it has had, the largest first."""
+        """Each backbone at the sizes well above any that it has had, the largest first."""
         backbones = self.backbones
         scored = [state.candidates[each.number].params.get(BACKBONE) for each in state.ranked[-1]]
-        if len(set(scored)) > 1:  # it has won a race, so it goes first
+        if raced := len(set(scored)) > 1:  # the one that has won goes first
             backbones = sorted(backbones, key=lambda each: each != scored[0])
+        # A latecomer on very few pixels would neither win nor add to an ensemble.
+        least = _side(self.defaults.get(SIZE)) if raced else 0
+        tried = [each.params for each in state.candidates if each.number not in state.postponed]
         for backbone in backbones:
-            had = [
-                _side(each.params.get(SIZE))
-                for each in state.candidates
-                if each.params.get(BACKBONE) == backbone and each.number not in state.postponed
-            ]
-            sizes = (size for size in self.sizes if _side(size) > max(had, default=-1))
+            had = [_side(each.get(SIZE)) for each in tried if each.get(BACKBONE) == backbone]
+            worthwhile = max([least, *(_LEAST_GROWTH * side for side in had)])
+            sizes = (size for size in self.sizes if _side(size) >= worthwhile)
             yield from (self._at(backbone, size) for size in sizes)
 
     def _other_heads(self, leader: Params) -> Iterator[Params]:

@@ -13,8 +13,8 @@ Events, in ledger format 1:
     result    number, fold, epochs, score, loss, best_epoch, done, parameters, device
     failed    number, fold, state, reason, traceback
     pardoned  number (of a failed candidate, which is retried)
-    won       number, test, training_images, latency_ms, device and perhaps test_images and revision;
-              if a deadline cut it short, also ending, shortened, folds and training_seconds
+    won       number, test, training_images, latency_ms, device and perhaps test_images and
+              revision; if a deadline cut it short, also ending, shortened, folds, training_seconds
     ended     state, error, out_of_time
 """
 

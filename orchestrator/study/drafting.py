@@ -35,7 +35,6 @@ _STRIDE = 32  # of the pretrained networks
 _BACKBONES = ["timm/vit_small_patch14_dinov2.lvd142m", "timm/convnext_tiny.fb_in22k"]
 _LARGE_BACKBONE = "timm/vit_base_patch14_dinov2.lvd142m"  # goes first on a GPU
 _SMALL_BACKBONE = "timm/mobilenetv3_large_100.ra_in1k"
-_INPUT_SIZES = [64, 96, 112, 128, 140, 168, 196, 224]  # most are whole patches of 14 pixels
 _COMMENTS = {
     "subfolders": "or pooled, if the folders are no groups",
     "unlabelled": "images without a label are left out",
@@ -215,7 +214,6 @@ def _text(spec: DataSpec, reading: list[str], findings: Findings, gpu: bool, slo
         gpu=gpu,
         small=_SMALL_BACKBONE,
         backbones=[_LARGE_BACKBONE] * gpu + _BACKBONES,
-        sizes=[size for size in _INPUT_SIZES if (photos and not slow) or gpu or size <= 128],
         slow=slow and spec.folds == 1,
     )
 

@@ -46,7 +46,8 @@ class FeatureLearner(Learner):
         super().__init__(job, link)
         assert isinstance(job.model, FeatureOptions)
         self.options = options = job.model
-        layer = "multi" if options.layer == "multi" else "penultimate"  # which brings the logits
+        # The layer that says most about an image. The penultimate one comes with the logits.
+        self.widest = layer = "multi" if options.layer == "multi" else "penultimate"
         body = FeatureOptions(
             name=options.name, backbone=options.backbone, input_size=options.input_size, layer=layer
         )
@@ -107,7 +108,7 @@ class FeatureLearner(Learner):
         return torch.cat([self.head(batch) for batch in batches]).cpu().numpy()
 
     def recrops(self, rows: np.ndarray) -> np.ndarray:
-        both = (self._extract(each, "penultimate") for each in (self.development, rows))
+        both = (self._extract(each, self.widest) for each in (self.development, rows))
         return find_recrops(*both)
 
     def classifier(self) -> Classifier:

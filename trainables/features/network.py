@@ -19,7 +19,7 @@ _PSEUDOCOUNT = 0.1  # added to each count of votes, so that its logarithm is fin
 
 
 class Backbone(nn.Module):
-    """A pretrained network that returns its penultimate features, and its logits or `multi`."""
+    """A pretrained network that returns its `multi` features, or else both of the other kinds."""
 
     def __init__(self, options: FeatureOptions, shape: Shape, assets: Assets) -> None:
         super().__init__()
@@ -40,11 +40,15 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         if self.top is not None:
             pooled = self.body(images)
-            return {"penultimate": pooled, "multi": pooled, "logits": self.top(pooled)}
+            return (
+                {"multi": pooled}
+                if self.multi
+                else {"penultimate": pooled, "logits": self.top(pooled)}
+            )
         maps, earlier = self._maps(images)
         pooled = self.body.forward_head(maps, pre_logits=True)
         if self.multi:
-            return {"penultimate": pooled, "multi": torch.cat([pooled, *earlier], 1)}
+            return {"multi": torch.cat([pooled, *earlier], 1)}
         return {"penultimate": pooled, "logits": self.body.forward_head(maps)}
 
     def _maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:

@@ -26,7 +26,7 @@ from trainables.models.catalogue import FeatureOptions
 
 _PARTS = 5
 _ENOUGH_HELD_OUT = 300  # images; with fewer in one part, further parts are held out in turn
-_ITERATIONS = 100
+_ITERATIONS = 80
 
 
 class _Path(Protocol):
@@ -99,6 +99,11 @@ class LogisticPath:
         self, features: Tensor, labels: np.ndarray, classes: int, heartbeat: Callable[[], None]
     ) -> None:
         self.features, self.mean, self.spread = _standardised(features)
+        # The weights lie in the space that the images span, which is the smaller with few images.
+        self.basis: Tensor | None = None
+        if len(features) < features.shape[1]:
+            self.basis, coordinates = torch.linalg.qr(self.features.T)
+            self.features = coordinates.T.contiguous()
         self.truth = torch.from_numpy(metrics.truth_of(labels, classes))
         self.multilabel, self.heartbeat = labels.ndim == 2, heartbeat
 
@@ -108,7 +113,8 @@ class LogisticPath:
 
     def head(self, penalty: float, scale: Tensor, shift: Tensor) -> FittedHead:
         weights, offsets = self._fit(self.features, self.truth, [penalty])
-        weights = weights[:, 0] * scale / self.spread[:, None]
+        weights = weights[:, 0] if self.basis is None else self.basis @ weights[:, 0]
+        weights = weights * scale / self.spread[:, None]
         return LinearHead(mean=self.mean, weights=weights, offsets=offsets[0] * scale + shift)
 
     def _fit(self, features: Tensor, truth: Tensor, penalties: Sequence[float]) -> list[Tensor]:

@@ -1,0 +1,177 @@
+"""`--time`, on a clock that only the training steps and the extraction of features move."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from orchestrator import api
+from orchestrator.run.observer import Observer
+from orchestrator.tracking.location import Location
+from orchestrator.tracking.reader import find_sweeps
+from tests import inline
+from tests.studies import invent_weights, write_arrays, write_study
+from trainables.chunks import CachedOutputs
+from trainables.errors import UnavailableError
+from trainables.jobs import RUSHED, TrainJob
+from trainables.models import weights
+from trainables.training.recipe import Recipe
+from trainables.training.schedule import SqueezedSchedule, rate_factors
+from trainables.training.step import Step
+
+STEP = 10  # seconds. TINY has 5 steps an epoch, so a fold takes 150 s and the refit 240 s
+TIMED = (
+    *("orchestrator.run.command", "orchestrator.run.controller", "orchestrator.run.deadline"),
+    *("trainables.training.loop", "trainables.training.schedule", "trainables.training.device"),
+    "trainables.features.learner",
+)
+
+
+@pytest.fixture
+def clock(monkeypatch, jobs):
+    clock = SimpleNamespace(now=1000.0, slowdown=1)
+    clock.monotonic = clock.perf_counter = clock.thread_time = lambda: clock.now
+    for module in TIMED:
+        monkeypatch.setattr(f"{module}.time", clock)
+    monkeypatch.setattr(Observer, "interval", 0)
+    step, compute = Step.__call__, CachedOutputs.compute
+
+    def slow_step(self, *inputs):
+        clock.now += STEP * clock.slowdown
+        step(self, *inputs)
+
+    def slow_compute(self, rows):
+        clock.now += len(rows) * (self.key[2].size[0] / 32) ** 2 * clock.slowdown
+        return compute(self, rows)
+
+    monkeypatch.setattr(Step, "__call__", slow_step)
+    monkeypatch.setattr(CachedOutputs, "compute", slow_compute)
+    return clock
+
+
+def run_for(clock, study, seconds):
+    started = clock.now
+    sweeps = api.run(study, time=seconds).sweeps
+    assert all(each.state == "finished" for each in sweeps), sweeps[0].error
+    return sweeps[0], (clock.now - started) / seconds
+
+
+@pytest.mark.parametrize(
+    ("seconds", "folds", "says"),
+    [
+        (120, 1, "of 3 epochs, validated on 1 of 3 folds, not refitted on all images"),
+        (300, 1, "validated on 1 of 3 folds, not refitted on all images"),
+        (460, 1, "validated on 1 of 3 folds"),
+        (620, 2, "validated on 2 of 3 folds"),
+        (780, 3, None),
+    ],
+)
+def test_a_plan_that_does_not_fit_is_shortened_and_says_how(clock, seconds, folds, says):
+    sweep, used = run_for(clock, write_study(search={"candidates": 1}), seconds)
+    assert 0.6 < used <= 1.05
+    assert len(sweep.best.folds) == folds
+    assert sweep.best.shortened == says or sweep.best.shortened.endswith(says)
+    assert sweep.best.training_images == (160 if "not refitted" in (says or "") else 240)
+    assert sweep.best.test["accuracy"] > 0.1
+
+
+def test_more_time_builds_on_a_shortened_winner(clock, jobs, workspace, cli):
+    study = write_study(search={"candidates": 1})
+    first, _ = run_for(clock, study, 120)
+    assert "cut short to meet --time: trained for 1." in cli("show", "tiny").stdout
+    inline.publish(workspace)
+    cli("report")
+    assert "cut short to meet --time" in Path("report/report.md").read_text()
+    assert run_for(clock, study, 120)[1] == 0
+
+    second, _ = run_for(clock, study, 150)
+    rushes = [job for job in jobs if isinstance(job, TrainJob) and job.fold == RUSHED]
+    assert [job.checkpoint is None for job in rushes] == [True, False]
+    assert second.best.shortened == "validated on 1 of 3 folds, not refitted on all images"
+
+    run_for(clock, study, 460)
+    started = clock.now
+    (last,) = api.run(study).sweeps
+    assert clock.now - started == 2 * 150  # the two folds that were left out
+    assert (last.best.shortened, last.best.revision, len(last.best.folds)) == (None, 3, 3)
+    assert [each.name for each in workspace.folder("tiny").path.glob("winner*")] == ["winner-0.3"]
+
+    inline.publish(workspace)
+    (published,) = find_sweeps(Location.of(workspace), ["tiny"])
+    local = workspace.folder("tiny").winner("0.3") / "model" / "weights.safetensors"
+    assert (published.model_folder / local.name).read_bytes() == local.read_bytes()
+    assert json.loads(cli("show", "tiny", "--json").stdout)["sweeps"][0]["best"]["model_uri"]
+    assert first.best.revision == 0
+
+
+def test_a_machine_that_turns_busy_gives_up_the_refit(clock, jobs, monkeypatch):
+    fit = Step.__call__
+
+    def then_busy(self, *inputs):
+        clock.slowdown = 3 if clock.now > 1200 else 1
+        fit(self, *inputs)
+
+    monkeypatch.setattr(Step, "__call__", then_busy)
+    sweep, used = run_for(clock, write_study(search={"candidates": 1}), 780)
+    assert used <= 1.05 and "not refitted" in sweep.best.shortened
+
+
+def test_a_squeezed_schedule_ends_with_the_time(clock):
+    recipe = Recipe(epochs=10)
+    whole = np.concatenate([rate_factors(recipe, epoch, 100) for epoch in range(10)])
+    for seconds, expected in ((50, whole[::20]), (5000, whole)):
+        schedule, factors = SqueezedSchedule(recipe, 100, 0, clock.now + seconds), []
+        while len(factors) < len(expected):
+            factors.append(schedule.next_factor())
+            clock.now += 1
+        assert np.allclose(factors, expected, atol=0.011)
+
+
+BACKBONES = ["timm/test_convnext", "timm/test_efficientnet", "timm/test_resnet"]
+
+
+def portfolio():
+    model = {
+        "name": "features",
+        "backbone": {"choices": list(map(invent_weights, BACKBONES)), "default": BACKBONES[2]},
+        "input_size": {"choices": [32, 64, 96], "default": 32},
+        "classifier": "kernel",
+    }
+    search = {"sampler": "portfolio", "candidates": 30}
+    return write_study(data={"path": write_arrays(count=300)}, model=model, search=search)
+
+
+def tried(sweep):
+    params = (each.params for each in sweep.candidates if each.state == "complete")
+    return [(BACKBONES.index(each["model.backbone"]), each["model.input_size"]) for each in params]
+
+
+@pytest.fixture
+def empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("SWEEP_CACHE", str(tmp_path / "cache"))
+
+
+def test_a_portfolio_takes_the_pixels_that_fit_and_more_later(clock, empty_cache, capsys):
+    sweep, used = run_for(clock, portfolio(), 1700)  # 300 images take 300, 1200 or 2700 s
+    assert tried(sweep) == [(2, 32), (0, 64)] and used <= 1
+    assert sweep.best.shortened is None
+    (sweep,) = api.run("tiny.yaml").sweeps
+    assert sorted(tried(sweep)[2:]) == [(0, 96), (1, 96), (2, 96)]
+
+
+def test_a_backbone_that_cannot_be_downloaded_is_skipped(jobs, monkeypatch, capsys):
+    study, fetch, refused = portfolio(), weights.fetch_weights, {BACKBONES[0], BACKBONES[2]}
+
+    def fetch_some(source):
+        if source in refused:
+            raise UnavailableError(f"the weights of {source} could not be downloaded")
+        return fetch(source)
+
+    monkeypatch.setattr(weights, "fetch_weights", fetch_some)
+    result = api.run(study)
+    assert result.succeeded and tried(result.sweeps[0]) == [(1, 32), (1, 96)]
+    assert "skipping a backbone: the weights of timm/test_convnext" in capsys.readouterr().err
+    refused.add(BACKBONES[1])
+    assert list(api.run(study, name="other").unavailable) == ["other"]
