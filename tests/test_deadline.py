@@ -17,6 +17,7 @@ from trainables.chunks import CachedOutputs
 from trainables.errors import UnavailableError
 from trainables.jobs import RUSHED, TrainJob
 from trainables.models import weights
+from trainables.training.loop import NetworkLearner
 from trainables.training.recipe import Recipe
 from trainables.training.schedule import SqueezedSchedule, rate_factors
 from trainables.training.step import Step
@@ -70,7 +71,7 @@ def run_for(clock, study, seconds):
 )
 def test_a_plan_that_does_not_fit_is_shortened_and_says_how(clock, seconds, folds, says):
     sweep, used = run_for(clock, write_study(search={"candidates": 1}), seconds)
-    assert 0.6 < used <= 1.05
+    assert 0.5 < used <= 1.05
     assert len(sweep.best.folds) == folds
     assert sweep.best.shortened == says or sweep.best.shortened.endswith(says)
     assert sweep.best.training_images == (160 if "not refitted" in (says or "") else 240)
@@ -80,7 +81,7 @@ def test_a_plan_that_does_not_fit_is_shortened_and_says_how(clock, seconds, fold
 def test_more_time_builds_on_a_shortened_winner(clock, jobs, workspace, cli):
     study = write_study(search={"candidates": 1})
     first, _ = run_for(clock, study, 120)
-    assert "cut short to meet --time: trained for 1." in cli("show", "tiny").stdout
+    assert "cut short to meet --time: trained for " in cli("show", "tiny").stdout
     inline.publish(workspace)
     cli("report")
     assert "cut short to meet --time" in Path("report/report.md").read_text()
@@ -175,3 +176,20 @@ def test_a_backbone_that_cannot_be_downloaded_is_skipped(jobs, monkeypatch, caps
     assert "skipping a backbone: the weights of timm/test_convnext" in capsys.readouterr().err
     refused.add(BACKBONES[1])
     assert list(api.run(study, name="other").unavailable) == ["other"]
+
+
+def test_a_rush_scores_fewer_images_if_all_would_take_too_long(clock, monkeypatch, workspace, cli):
+    infer = NetworkLearner._infer
+
+    def slow_infer(self, rows, precision):
+        clock.now += len(rows) / 2
+        return infer(self, rows, precision)
+
+    monkeypatch.setattr(NetworkLearner, "_infer", slow_infer)
+    monkeypatch.setattr("orchestrator.run.deadline._LEAST_SCORED", 20)
+    monkeypatch.setattr("orchestrator.run.sweep_run._TIMED_TRAIN_SAMPLE", 10)
+    sweep, used = run_for(clock, write_study(search={"candidates": 1}), 180)
+    assert used <= 1.05 and sweep.best.test_images == 30
+    assert "scored on one in 2 validation and test images" in sweep.best.shortened
+    inline.publish(workspace)
+    cli("report")

@@ -56,6 +56,7 @@ class EvaluationJob:
     validation_logits: np.ndarray
     published: bool = False  # such a data set is tested on all its test images
     train_sample: int = TRAIN_SAMPLE
+    stride: int = 1  # one test image in so many is scored, if time is too short for all
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +143,7 @@ class ProbeResult:
     setup_seconds: float = 0  # work that trials share, such as extracting features
     image_seconds: float = 0  # to predict a test image
     trial_seconds: float = 0  # to build a trial's model, warm it up and capture its step
-    trials: tuple["ProbeResult | None", ...] = ()  # of a thorough probe: each one's, if it ran
+    trials: tuple["ProbeResult | None", ...] = ()  # each one's own; None if it failed
 
 
 def typical_cost(costs: Sequence[float]) -> float:

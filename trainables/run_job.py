@@ -26,7 +26,7 @@ from trainables.jobs import (
 from trainables.learner import learner_for
 from trainables.training.device import pick_device
 
-_PROBE_SECONDS = 1.5  # after which a probe starts no further trial
+_PROBE_SECONDS = 2.5  # after which a probe starts no further trial
 _KEPT_GPU_BYTES = 2**30
 
 
@@ -77,8 +77,8 @@ def _attempt(job: Job, link: Link) -> Result:
 def _probe(job: ProbeJob, link: Link) -> ProbeResult:
     if pick_device().cuda:
         learner_for(job.trials[0], link).pace()  # loads the GPU's libraries, once for the process
-    paces: list[ProbeResult | None] = [learner_for(job.trials[0], link).pace()]
     started = time.monotonic()
+    paces: list[ProbeResult | None] = [learner_for(job.trials[0], link).pace()]
     for trial in job.trials[1:]:
         if time.monotonic() - started > _PROBE_SECONDS and not job.thorough:
             break
@@ -89,4 +89,4 @@ def _probe(job: ProbeJob, link: Link) -> ProbeResult:
             paces.append(None)
     timings = zip(*(astuple(each)[:-1] for each in paces if each), strict=True)
     typical = ProbeResult(*map(typical_cost, timings))  # type: ignore[arg-type]
-    return replace(typical, trials=tuple(paces)) if job.thorough else typical
+    return replace(typical, trials=tuple(paces))

@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from orchestrator.search.cost_model import CostModel, TimeLimit, Work, combine
 from orchestrator.state.search_state import RUSH, Ending
@@ -13,6 +14,13 @@ _CLOSING_SECONDS = 4  # on idle cores, to stop Ray and publish the last winner
 _GRACE_SECONDS, _GRACE_SHARE = 5, 0.025
 _CALM = 1.3  # a hurried search goes on again once it has so many times the time that it needs
 _MOST_SLOWDOWN = 5
+_SCORING_SHARE = 0.25  # of a rush, for validating and testing
+_LEAST_SCORED = 500  # images
+
+
+class Rush(NamedTuple):
+    seconds: float  # to train for
+    stride: int  # one in so many validation and test images is scored
 
 
 @dataclass
@@ -86,14 +94,18 @@ class Deadline:
                 return ending
         return endings[-1]
 
-    def rush_seconds(self, sweep: CostModel) -> float:
-        """For a rushed trial, with time set aside to validate and test its model."""
-        rest, state = sweep.leader_alone(RUSH), sweep.state
-        params = state.candidates[state.leader or 0].params
-        validating = state.about.data.validation_images * sweep.image_seconds(params)
+    def plan_rush(self, sweep: CostModel) -> Rush:
+        """With time set aside to validate and test the model, on fewer images if need be."""
+        state, images = sweep.state, sweep.state.about.images
         rushing = sum(each.state.about.study.has_epochs for each in self._open())
-        turns = math.ceil(rushing / self.slots)
-        return (self.left + self.grace / 2) / max(turns, 1) - rest.serial - validating
+        seconds = (self.left + self.grace / 2) / max(math.ceil(rushing / self.slots), 1)
+        per_image = sweep.image_seconds(state.candidates[state.leader or 0].params)
+        validation = state.about.data.validation_images
+        scoring = (validation + images.test) * per_image
+        most = max(min(validation, images.test or validation) // _LEAST_SCORED, 1)
+        stride = min(math.ceil(scoring / max(_SCORING_SHARE * seconds, 1e-3)) or 1, most)
+        rest = sweep.leader_alone(RUSH).serial - sweep.tests * images.test * per_image
+        return Rush(seconds - rest - scoring / stride, stride)
 
     def _seconds(self, sweep: CostModel, work: Work) -> float:
         """Beside the other sweeps, each of which takes what it needs of an equal share."""

@@ -198,7 +198,8 @@ def _contenders(prepared: Prepared, state: SweepState) -> Iterator[_Contender]:
     saved = FoldLogits(prepared.folder.path)
     for number, validated in folds.items():
         logits = [z for fold in validated if (z := saved.load(number, fold)) is not None]
-        if len(logits) == len(validated):
+        # A file may be damaged, and a rushed model may have been scored on fewer images.
+        if list(map(len, logits)) == [len(prepared.rows(fold)[1]) for fold in validated]:
             yield _Contender(prepared, state, number, logits)
 
 

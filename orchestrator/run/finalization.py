@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.run.deadline import Rush
 from orchestrator.run.preparing import Prepared
 from orchestrator.state.checkpoints import Checkpoints, FoldLogits
 from orchestrator.state.search_state import CandidateState, Ending
@@ -51,6 +52,7 @@ class Finalization:
         self.final_fold = REFIT if ending.refit else self.folds[0]
         self.logits = {fold: logits.load(winner.number, fold) for fold in range(ending.folds)}
         self.weights: bytes | None = None  # the final model's checkpoint
+        self.rush = Rush(0, stride=1)  # planned anew when a rushed trial is handed out
         self.rushed: RushedResult | None = None
         self.test: EvaluationResult | None = None
         self.artifacts: ArtifactsResult | None = None
@@ -66,10 +68,10 @@ class Finalization:
             return final, final.fold
         if self.test is None:
             split, published = self.prepared.split, self.prepared.study.data.name is not None
-            rows = np.concatenate([self.prepared.rows(fold)[1] for fold in self.folds])
+            rows = np.concatenate([self._validation(fold) for fold in self.folds])
             logits = np.concatenate([each for each in self.logits.values() if each is not None])
             job = EvaluationJob(final, split.fold_ids, rows, logits, published, self.train_sample)
-            return job, final.fold
+            return replace(job, stride=self.rush.stride), final.fold
         return ArtifactsJob(final, self.test.evidence, self.test.calibration), final.fold
 
     def take(self, fold: int, result: WinnerResult) -> None:
@@ -134,9 +136,14 @@ class Finalization:
             facts["training_seconds"] = self.winner.trial(self.final_fold).seconds
         if len(self.folds) < total:
             left_out.append(f"validated on {len(self.folds)} of {total} folds")
+        if (stride := self.rush.stride) > 1:
+            left_out.append(f"scored on one in {stride} validation and test images")
         if total > 1 and not self.ending.refit:
             left_out.append("not refitted on all images")
         return facts | {"ending": self.ending, "shortened": ", ".join(left_out) or None}
+
+    def _validation(self, fold: int) -> np.ndarray:
+        return self.prepared.rows(fold)[1][:: self.rush.stride]
 
     def _training(self, fold: int) -> TrainJob:
         job = self.prepared.train_job(self.winner.params, fold, self.prepared.study.epochs)
@@ -148,4 +155,5 @@ class Finalization:
         checkpoint = (final and self.weights) or self.checkpoints.load(self.winner.number, fold)
         if fold == RUSHED:  # it goes on from an earlier rush, or else from the search's trial
             checkpoint = checkpoint or self.checkpoints.load(self.winner.number, 0)
+            job = replace(job, seconds=self.rush.seconds, validation=self._validation(fold))
         return replace(job, checkpoint=checkpoint, keep_weights=final)

@@ -33,8 +33,9 @@ def make_probe(
 
 
 def take_probe(costs: CostModel, job: ProbeJob, result: ProbeResult) -> None:
-    costs.probe = result.trials[0] if job.thorough else result
+    costs.first = result.trials[0]
+    costs.probe = costs.first if job.thorough else result
     searched = BACKBONE in costs.state.about.study.space.dimensions
-    for trial, timing in zip(job.trials, result.trials, strict=False):
+    for trial, timing in zip(job.trials, result.trials, strict=True) if job.thorough else ():
         if timing is not None:
             costs.backbones[getattr(trial.model, "backbone", "") if searched else ""] = timing

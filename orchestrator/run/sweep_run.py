@@ -252,9 +252,9 @@ class SweepRun:
         winner = self.finalization.winner.number
         if any(number == winner for number, _ in self.state.running):
             return None
+        if self.finalization.ending == RUSH and self.finalization.weights is None:
+            self.finalization.rush = self.deadline.plan_rush(self.costs)
         job, fold = self.finalization.next_job()
-        if fold == jobs.RUSHED and isinstance(job, jobs.TrainJob):
-            job = replace(job, seconds=self.deadline.rush_seconds(self.costs))
         self.state.running[winner, fold] = 0
         return Assignment(job, self.name, winner, fold)
 

@@ -55,6 +55,7 @@ class CostModel:
         self.state = state
         self._defaults = state.about.study.space.defaults()
         self.probe: ProbeResult | None = None  # timings from before the first trial
+        self.first: ProbeResult | None = None  # those of the first candidate alone
         self.backbones: dict[str, ProbeResult] = {}  # of a portfolio: each at the default size
         self.slowdown = 1.0  # by other processes, at present
         self.train_sample = TRAIN_SAMPLE  # images that the winner is scored on
@@ -212,7 +213,8 @@ class CostModel:
 
     def _probed(self, params: Params) -> ProbeResult:
         """The times of shared work and of predicting, at this candidate's backbone and size."""
-        probe = self.backbones.get(params.get("model.backbone", "")) or self.probe
+        own = self.first if params == self._params(0) else None
+        probe = self.backbones.get(params.get("model.backbone", "")) or own or self.probe
         if probe is None:
             return ProbeResult(0, 0)
         factor = self.slowdown
@@ -227,7 +229,8 @@ class CostModel:
         return candidate.seconds / candidate.epochs if candidate.epochs else None
 
     def _pace(self, number: int) -> float:
-        return self._measured_pace(number) or self.epoch_seconds or 0
+        probed = self.first.epoch_seconds if self.first and number == 0 else None
+        return self._measured_pace(number) or probed or self.epoch_seconds or 0
 
     def _seconds_to(self, number: int, rung: int) -> float:
         """The most that the candidate has left to train to complete that rung."""

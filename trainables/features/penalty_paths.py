@@ -26,7 +26,7 @@ from trainables.models.catalogue import FeatureOptions
 
 _PARTS = 5
 _ENOUGH_HELD_OUT = 300  # images; with fewer in one part, further parts are held out in turn
-_ITERATIONS = 80
+_ITERATIONS = 100
 
 
 class _Path(Protocol):

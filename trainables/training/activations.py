@@ -22,7 +22,7 @@ class _BlockTracer(fx.Tracer):
     """Looks into a network and its sequences of blocks, but not into the blocks."""
 
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return not isinstance(module, nn.Sequential)
+        return name != "0" and not isinstance(module, nn.Sequential)
 
 
 def split_at_frozen(network: nn.Module) -> tuple[fx.GraphModule, fx.GraphModule] | None:
@@ -31,8 +31,13 @@ def split_at_frozen(network: nn.Module) -> tuple[fx.GraphModule, fx.GraphModule]
     The cut is the last place before any trained layer where a single tensor carries everything.
     None if there is no such place, or if the network's code cannot be traced.
     """
+    from timm.layers import get_notrace_functions
+
+    network = nn.Sequential(network)  # so that only its first argument is traced, under the name 0
     try:
-        nodes = list(_BlockTracer().trace(network).nodes)
+        nodes = list(
+            _BlockTracer(autowrap_functions=tuple(get_notrace_functions())).trace(network).nodes
+        )
     except Exception:  # tracing fails in many ways, such as on a branch that depends on a shape
         return None
     cut, live = None, set[fx.Node]()

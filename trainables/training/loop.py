@@ -185,7 +185,9 @@ class NetworkLearner(Learner):
 
     def _inference_seconds(self) -> float:
         """For one image, from a few, as a probe must be quick."""
-        rows = self.job.train[: self.batch_size if self.device.cuda else 8]
+        rows = self.job.train[
+            : self.batch_size if self.device.cuda else max(self.batch_size // 8, 4)
+        ]
         self.logits(rows)  # picks the kernels
         started = self.device.clock()
         self.logits(rows)
