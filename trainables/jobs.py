@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,6 +15,11 @@ from trainables.training.recipe import Recipe
 REFIT = -1  # in place of a fold's number: training on all non-test images
 RUSHED = -2  # likewise: fold 0, with its schedule squeezed into the time that a deadline leaves
 TRAIN_SAMPLE = 10_000  # training images that a winner is scored on, for its training metrics
+
+
+class Rush(NamedTuple):
+    seconds: float  # from the job's start: to train, and then to predict `images` images
+    images: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +39,7 @@ class TrainJob:
     rung_epochs: tuple[int, ...] = ()  # each ends with validation, whether or not it pauses there
     checkpoint: bytes | None = None
     keep_weights: bool = False  # send a checkpoint when no training is left, too
-    seconds: float | None = None  # for RUSHED: to train in, from the job's start
+    rush: Rush | None = None  # for the fold RUSHED
     members: tuple["TrainJob", ...] = ()  # of an ensemble: the job of each one's final model
 
 
@@ -139,9 +144,10 @@ class RushedResult:
 class ProbeResult:
     epoch_seconds: float
     checkpoint_bytes: float
-    # The next two are as on idle cores.
+    # The next three are as on idle cores.
     setup_seconds: float = 0  # work that trials share, such as extracting features
-    image_seconds: float = 0  # to predict a test image
+    extracting_seconds: float = 0  # the same for each test image, at the end
+    predicting_seconds: float = 0  # for any image, once that is done
     trial_seconds: float = 0  # to build a trial's model, warm it up and capture its step
     trials: tuple["ProbeResult | None", ...] = ()  # each one's own; None if it failed
 

@@ -42,7 +42,7 @@ class Learner(ABC):
         """Estimate the cost of training by timing a few steps."""
 
     def rush(self) -> RushedResult:
-        """Train within the job's `seconds`. Only a model with epochs can."""
+        """Train for as long as the job's `rush` allows. Only a model with epochs can."""
         raise NotImplementedError
 
     def recrops(self, rows: np.ndarray) -> np.ndarray:

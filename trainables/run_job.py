@@ -69,7 +69,7 @@ def _attempt(job: Job, link: Link) -> Result:
             if isinstance(job, ArtifactsJob):
                 return make_artifacts(job, learner_for(job.final, link))
             learner = learner_for(job, link)
-            return learner.fit() if job.seconds is None else learner.rush()
+            return learner.fit() if job.rush is None else learner.rush()
     except (Exception, SystemExit) as error:
         return failure_of(error, link.neighbours)
 

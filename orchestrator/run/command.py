@@ -113,7 +113,9 @@ class RunCommand:
         if not sweep.uses_spare_time or parent is None or self.ends is None:
             return True
         state, self.deadline.at = parent.state, self.ends
-        per_image = parent.costs.image_seconds(state.candidates[state.winners[-1]].params)
+        per_image = parent.costs.timings(
+            state.candidates[state.winners[-1]].params
+        ).extracting_seconds
         images = state.about.images.train + state.about.images.test
         needed = _FINE_TUNING_PASSES * images * per_image / self.deadline.slots
         if (needed := max(needed, 4 * _ENSEMBLE_SECONDS)) > self.deadline.left:

@@ -4,10 +4,10 @@ import math
 import time
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from orchestrator.search.cost_model import CostModel, TimeLimit, Work, combine
 from orchestrator.state.search_state import RUSH, Ending
+from trainables.jobs import Rush
 
 _CLOSING_SECONDS = 4  # on idle cores, to stop Ray and publish the last winner
 # Plans aim at the limit. Work under way is given up only if it would end this much later.
@@ -16,11 +16,6 @@ _CALM = 1.3  # a hurried search goes on again once it has so many times the time
 _MOST_SLOWDOWN = 5
 _SCORING_SHARE = 0.25  # of a rush, for validating and testing
 _LEAST_SCORED = 500  # images
-
-
-class Rush(NamedTuple):
-    seconds: float  # to train for
-    stride: int  # one in so many validation and test images is scored
 
 
 @dataclass
@@ -94,18 +89,19 @@ class Deadline:
                 return ending
         return endings[-1]
 
-    def plan_rush(self, sweep: CostModel) -> Rush:
-        """With time set aside to validate and test the model, on fewer images if need be."""
+    def plan_rush(self, sweep: CostModel) -> tuple[Rush, int]:
+        """Also a stride: one in so many validation and test images is scored, to save time."""
         state, images = sweep.state, sweep.state.about.images
         rushing = sum(each.state.about.study.has_epochs for each in self._open())
         seconds = (self.left + self.grace / 2) / max(math.ceil(rushing / self.slots), 1)
-        per_image = sweep.image_seconds(state.candidates[state.leader or 0].params)
+        params = state.candidates[state.leader or 0].params
         validation = state.about.data.validation_images
-        scoring = (validation + images.test) * per_image
+        scoring = (validation + images.test) * sweep.timings(params).predicting_seconds
         most = max(min(validation, images.test or validation) // _LEAST_SCORED, 1)
         stride = min(math.ceil(scoring / max(_SCORING_SHARE * seconds, 1e-3)) or 1, most)
-        rest = sweep.leader_alone(RUSH).serial - sweep.tests * images.test * per_image
-        return Rush(seconds - rest - scoring / stride, stride)
+        tested = images.test // stride + min(images.train, sweep.train_sample)
+        seconds -= sweep.extracting_seconds(params) / stride / self.slots + sweep.evidence_seconds
+        return Rush(seconds, validation // stride + sweep.tests * tested), stride
 
     def _seconds(self, sweep: CostModel, work: Work) -> float:
         """Beside the other sweeps, each of which takes what it needs of an equal share."""

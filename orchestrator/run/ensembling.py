@@ -216,9 +216,11 @@ def _shares_of_limits(
 
         latency = model_latency_ms(*model_to_time(contender.prepared, contender.params))
         shares[1] = latency / search.max_latency
-    timed = costs.get(contender.state.about.name)
-    if timed is not None and (contender.prepared.study.has_epochs or not contender.has_won):
-        seconds = timed.predicting_seconds(contender.params) / deadline.slots
+    if (timed := costs.get(contender.state.about.name)) is not None:
+        seconds = timed.predicting_seconds(contender.params)
+        if not contender.has_won:  # or else its test features are in the cache
+            seconds += timed.extracting_seconds(contender.params)
+        seconds /= deadline.slots
         shares[2] = seconds / max(deadline.left + deadline.grace, 1e-3)
     return shares
 

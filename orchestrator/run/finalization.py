@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.run.deadline import Rush
 from orchestrator.run.preparing import Prepared
 from orchestrator.state.checkpoints import Checkpoints, FoldLogits
 from orchestrator.state.search_state import CandidateState, Ending
@@ -23,6 +22,7 @@ from trainables.jobs import (
     EvaluationJob,
     EvaluationResult,
     Job,
+    Rush,
     RushedResult,
     TrainJob,
     TrainResult,
@@ -52,7 +52,8 @@ class Finalization:
         self.final_fold = REFIT if ending.refit else self.folds[0]
         self.logits = {fold: logits.load(winner.number, fold) for fold in range(ending.folds)}
         self.weights: bytes | None = None  # the final model's checkpoint
-        self.rush = Rush(0, stride=1)  # planned anew when a rushed trial is handed out
+        self.rush: Rush | None = None  # planned when a rushed trial is handed out
+        self.stride = 1  # one in so many validation and test images is scored
         self.rushed: RushedResult | None = None
         self.test: EvaluationResult | None = None
         self.artifacts: ArtifactsResult | None = None
@@ -71,7 +72,7 @@ class Finalization:
             rows = np.concatenate([self._validation(fold) for fold in self.folds])
             logits = np.concatenate([each for each in self.logits.values() if each is not None])
             job = EvaluationJob(final, split.fold_ids, rows, logits, published, self.train_sample)
-            return replace(job, stride=self.rush.stride), final.fold
+            return replace(job, stride=self.stride), final.fold
         return ArtifactsJob(final, self.test.evidence, self.test.calibration), final.fold
 
     def take(self, fold: int, result: WinnerResult) -> None:
@@ -136,14 +137,14 @@ class Finalization:
             facts["training_seconds"] = self.winner.trial(self.final_fold).seconds
         if len(self.folds) < total:
             left_out.append(f"validated on {len(self.folds)} of {total} folds")
-        if (stride := self.rush.stride) > 1:
-            left_out.append(f"scored on one in {stride} validation and test images")
+        if self.stride > 1:
+            left_out.append(f"scored on one in {self.stride} validation and test images")
         if total > 1 and not self.ending.refit:
             left_out.append("not refitted on all images")
         return facts | {"ending": self.ending, "shortened": ", ".join(left_out) or None}
 
     def _validation(self, fold: int) -> np.ndarray:
-        return self.prepared.rows(fold)[1][:: self.rush.stride]
+        return self.prepared.rows(fold)[1][:: self.stride]
 
     def _training(self, fold: int) -> TrainJob:
         job = self.prepared.train_job(self.winner.params, fold, self.prepared.study.epochs)
@@ -155,5 +156,5 @@ class Finalization:
         checkpoint = (final and self.weights) or self.checkpoints.load(self.winner.number, fold)
         if fold == RUSHED:  # it goes on from an earlier rush, or else from the search's trial
             checkpoint = checkpoint or self.checkpoints.load(self.winner.number, 0)
-            job = replace(job, seconds=self.rush.seconds, validation=self._validation(fold))
+            job = replace(job, rush=self.rush, validation=self._validation(fold))
         return replace(job, checkpoint=checkpoint, keep_weights=final)

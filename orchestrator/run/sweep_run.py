@@ -253,7 +253,7 @@ class SweepRun:
         if any(number == winner for number, _ in self.state.running):
             return None
         if self.finalization.ending == RUSH and self.finalization.weights is None:
-            self.finalization.rush = self.deadline.plan_rush(self.costs)
+            self.finalization.rush, self.finalization.stride = self.deadline.plan_rush(self.costs)
         job, fold = self.finalization.next_job()
         self.state.running[winner, fold] = 0
         return Assignment(job, self.name, winner, fold)

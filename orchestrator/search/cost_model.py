@@ -73,6 +73,10 @@ class CostModel:
             self._typical = self.state.results, typical_cost(paces) if paces else None
         return self._typical[1]
 
+    @property
+    def evidence_seconds(self) -> float:
+        return _EVIDENCE_SECONDS * self.slowdown
+
     def whole_search(self, candidates: int) -> Work | None:
         """All that is left of a search of so many candidates."""
         if (pace := self.epoch_seconds) is None:
@@ -113,7 +117,7 @@ class CostModel:
         state = self.state
         number = len(state.candidates) if state.leader is None else state.leader
         params = self._params(number)
-        shared = self.setup_seconds(params) + self._extracting_test(params)
+        shared = self.setup_seconds(params) + self.extracting_seconds(params)
         if ending is None or ending == state.full_ending:
             work = self._finish(number, None)
             return replace(work, parallel=work.parallel + shared)
@@ -125,13 +129,21 @@ class CostModel:
         seconds = [epochs * self._pace(number) for epochs in trials]
         return Work(sum(seconds) + shared, self._scoring(params), max(seconds, default=0))
 
-    def image_seconds(self, params: Params) -> float:
-        """For this candidate to predict one image."""
-        return self._probed(params).image_seconds
+    def timings(self, params: Params) -> ProbeResult:
+        """The seconds of shared work and of predicting for this candidate, at the present load."""
+        own = self.first if params == self._params(0) else None
+        probe = self.backbones.get(params.get("model.backbone", "")) or own or self.probe
+        if probe is None:
+            return ProbeResult(0, 0)
+        factor = self.slowdown
+        if self.backbones and isinstance(size := params.get("model.input_size"), int):
+            factor *= (size / self._defaults["model.input_size"]) ** 2
+        seconds = probe.setup_seconds, probe.extracting_seconds, probe.predicting_seconds
+        return ProbeResult(0, 0, *(factor * each for each in seconds))  # type: ignore[arg-type]
 
     def setup_seconds(self, params: Params) -> float:
         """What is left of the work that this candidate shares, such as extracting its features."""
-        if not (seconds := self._probed(params).setup_seconds):
+        if not (seconds := self.timings(params).setup_seconds):
             return 0
         state, key = self.state, _sharing(params)
         alike = [each for each in state.candidates if _sharing(each.params) == key]
@@ -141,11 +153,15 @@ class CostModel:
         done = (each.done for (n, _), each in state.activities.items() if n in numbers)
         return seconds * (1 - max(done, default=0))
 
+    def extracting_seconds(self, params: Params) -> float:
+        """For the test images' features or activations. All cores can help with that."""
+        return self.state.about.images.test * self.timings(params).extracting_seconds
+
     def predicting_seconds(self, params: Params) -> float:
-        """For the test images, and for a network also the sample of its training images."""
-        about = self.state.about
-        sample = min(about.images.train, self.train_sample) if about.study.has_epochs else 0
-        return (about.images.test + sample) * self.image_seconds(params)
+        """For the test images and the sample of training images, on one slot."""
+        images = self.state.about.images
+        count = images.test + min(images.train, self.train_sample)
+        return count * self.timings(params).predicting_seconds
 
     def disk_bytes(self, candidates: int) -> float:
         """For waiting candidates' checkpoints, and the winner here and in MLflow."""
@@ -181,22 +197,17 @@ class CostModel:
         return self._epochs_left(number, REFIT) * folds / (folds - 1) if folds > 1 else 0
 
     def _scoring(self, params: Params) -> float:
-        """On one slot. Extracting the test images' features is counted apart, as all cores help."""
-        predicting = self.predicting_seconds(params) if self.state.about.study.has_epochs else 0
-        return self.tests * predicting + _EVIDENCE_SECONDS * self.slowdown
-
-    def _extracting_test(self, params: Params) -> float:
-        return 0 if self.state.about.study.has_epochs else self.predicting_seconds(params)
+        return self.tests * self.predicting_seconds(params) + self.evidence_seconds
 
     def _test_features(self, proposed: Params | None) -> float:
         """For the slowest possible winner, or if an ensemble may use them, for each backbone."""
         state, slowest = self.state, dict[Hashable, float]()
-        if state.about.study.has_epochs:
+        if not (self.probe and self.probe.extracting_seconds):
             return 0
         numbers = {*state.unfinished, *(each.number for each in state.ranked[-1][:_RECENT])}
         for params in (*map(self._params, numbers), proposed or self._params(state.leader or 0)):
             backbone = params.get("model.backbone")
-            slowest[backbone] = max(slowest.get(backbone, 0), self.predicting_seconds(params))
+            slowest[backbone] = max(slowest.get(backbone, 0), self.extracting_seconds(params))
         return sum(slowest.values()) if self.tests > 1 else max(slowest.values())
 
     def _setup(self, proposed: Params | None = None) -> float:
@@ -210,17 +221,6 @@ class CostModel:
         """The defaults stand for a candidate that is yet to be proposed."""
         known = number < len(self.state.candidates)
         return self.state.candidates[number].params if known else self._defaults
-
-    def _probed(self, params: Params) -> ProbeResult:
-        """The times of shared work and of predicting, at this candidate's backbone and size."""
-        own = self.first if params == self._params(0) else None
-        probe = self.backbones.get(params.get("model.backbone", "")) or own or self.probe
-        if probe is None:
-            return ProbeResult(0, 0)
-        factor = self.slowdown
-        if self.backbones and isinstance(size := params.get("model.input_size"), int):
-            factor *= (size / self._defaults["model.input_size"]) ** 2
-        return ProbeResult(0, 0, factor * probe.setup_seconds, factor * probe.image_seconds)
 
     def _measured_pace(self, number: int) -> float | None:
         if number >= len(self.state.candidates):

@@ -52,7 +52,7 @@ SNAPSHOT_SECONDS = 45  # the most work that a crash may cost, beyond the epoch u
 _STATISTICS_PIXELS = 2**19  # sampled for the mean and spread of the training images
 _PROBE_SECONDS = 0.1
 _LEAST_RUSH_SECONDS = 2  # of training, even if the deadline has passed
-_STEPS_AHEAD = 16  # that a GPU may have queued while the clock decides
+_STEPS_AHEAD = 4  # that a GPU may have queued while the clock decides
 _CHECKPOINT_BYTES_PER_SECOND = 2e8  # to send a checkpoint to the controller and write it
 _PROMOTED_SHARE = 1 / 3  # of paused trials; only the promoted ones use their checkpoints
 _INFERENCE_PIXELS = 2**21  # in one batch on a GPU, unless a training batch has more
@@ -132,17 +132,22 @@ class NetworkLearner(Learner):
 
     def rush(self) -> RushedResult:
         job, progress, epochs = self.job, self.progress, float(self.progress.epochs)
-        assert job.seconds is not None
+        assert job.rush is not None
         if self.activations:
             self.activations.prepare()
+        predicting = job.rush.images * self._inference_seconds()
         started = saved = time.monotonic()
-        ends = max(self.created + job.seconds, started + _LEAST_RUSH_SECONDS)
-        schedule = SqueezedSchedule(self.recipe, self.steps, progress.epochs, ends)
+        worked, limit = self.device.clock(), self.created + job.rush.seconds
+        soonest = started + _LEAST_RUSH_SECONDS
+        schedule = SqueezedSchedule(self.recipe, self.steps, progress.epochs, soonest)
         while progress.epochs < self.recipe.epochs and not schedule.over:
             for number, done in enumerate(self._steps(progress.epochs, schedule.next_factor)):
                 self.link.heartbeat(epochs := progress.epochs + done)
                 if number % _STEPS_AHEAD == 0:
-                    self.device.synchronize()
+                    # Other processes will slow the predictions as much as they have these steps.
+                    busy = max(self.device.clock() - worked, 1e-9)
+                    slowdown = (time.monotonic() - started) / busy
+                    schedule.ends = max(limit - slowdown * predicting, soonest)
                 if schedule.over:
                     break
             progress.epochs = int(epochs)
@@ -180,8 +185,8 @@ class NetworkLearner(Learner):
         weights = 4 * count_parameters(self.model)  # bytes; an optimiser keeps up to two more
         start_up = started - self.created if self.device.cuda else 0
         shared, per_image = self.activations.pace() if self.activations else (0, 0)
-        per_image += self._inference_seconds()
-        return ProbeResult(batches * seconds / timed, 3 * weights, shared, per_image, start_up)
+        epoch, predicting = batches * seconds / timed, self._inference_seconds()
+        return ProbeResult(epoch, 3 * weights, shared, per_image, predicting, start_up)
 
     def _inference_seconds(self) -> float:
         """For one image, from a few, as a probe must be quick."""
