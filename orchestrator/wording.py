@@ -49,3 +49,7 @@ def plural(count: int, noun: str) -> str:
 def shortened_text(shortened: str) -> str:
     """Follows the name of a winner, or "It"."""
     return f"was cut short to meet --time: {shortened}. A run with more time goes on from there."
+
+
+def latency_text(milliseconds: float) -> str:
+    return f"{milliseconds:.3g} ms" if milliseconds < 100 else f"{milliseconds:.0f} ms"

@@ -26,7 +26,7 @@ STEP = 10  # seconds. TINY has 5 steps an epoch, so a fold takes 150 s and the r
 TIMED = (
     *("orchestrator.run.command", "orchestrator.run.controller", "orchestrator.run.deadline"),
     *("trainables.training.loop", "trainables.training.schedule", "trainables.training.device"),
-    "trainables.features.learner",
+    *("trainables.learner", "trainables.features.learner"),
 )
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from trainables import cache
 from trainables.data.dataset import Dataset
-from trainables.jobs import Activity, Link
+from trainables.jobs import Activity, Link, ProbeResult
 from trainables.training.device import Device
 
 _CHUNKS, _CHUNK_ROWS = 48, (32, 2048)
@@ -51,13 +51,13 @@ class CachedOutputs:
             link.send(Activity(self.activity, 1))
         return [cache.path(entry) for entry, _ in chunks]
 
-    def pace(self, rows: np.ndarray) -> tuple[float, float]:
-        """On idle cores: the seconds for those of `rows` that are missing, and for a test image."""
+    def pace(self, rows: np.ndarray) -> ProbeResult:
+        """What these rows take, and then a test image."""
         missing = sum(len(p) for entry, p in self._chunks(rows) if not cache.path(entry).exists())
         each = exact = self._image_seconds(rows[: self.batch_size])
         if self.device.precision != torch.float32:
             exact = replace(self, exact=True)._image_seconds(rows[: self.batch_size])
-        return missing * each, exact
+        return ProbeResult(0, 0, len(rows) * each, exact, uncached=missing / len(rows))
 
     def _image_seconds(self, rows: np.ndarray) -> float:
         self.compute(rows[:2] if self.device.where.type == "cpu" else rows)  # loads the kernels

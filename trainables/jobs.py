@@ -20,6 +20,7 @@ TRAIN_SAMPLE = 10_000  # training images that a winner is scored on, for its tra
 class Rush(NamedTuple):
     seconds: float  # from the job's start: to train, and then to predict `images` images
     images: int
+    stride: int = 1  # one in so many validation and test images is scored
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,15 @@ class TrainJob:
     rush: Rush | None = None  # for the fold RUSHED
     members: tuple["TrainJob", ...] = ()  # of an ensemble: the job of each one's final model
 
+    @property
+    def development(self) -> np.ndarray:
+        """The training and validation rows together, which are the same for every fold."""
+        return np.union1d(self.train, self.validation)
+
+    @property
+    def stride(self) -> int:
+        return self.rush.stride if self.rush else 1
+
 
 @dataclass(frozen=True, eq=False)
 class ProbeJob:
@@ -61,7 +71,6 @@ class EvaluationJob:
     validation_logits: np.ndarray
     published: bool = False  # such a data set is tested on all its test images
     train_sample: int = TRAIN_SAMPLE
-    stride: int = 1  # one test image in so many is scored, if time is too short for all
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +127,7 @@ class Snapshot:
     """A checkpoint from the middle of a trial."""
 
     checkpoint: bytes = field(repr=False)
+    mid_epoch: bool = False  # of a cancelled trial. Only a rush may go on from it
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +159,7 @@ class ProbeResult:
     extracting_seconds: float = 0  # the same for each test image, at the end
     predicting_seconds: float = 0  # for any image, once that is done
     trial_seconds: float = 0  # to build a trial's model, warm it up and capture its step
+    uncached: float = 1  # the share of `setup_seconds` that is left, as the rest is in the cache
     trials: tuple["ProbeResult | None", ...] = ()  # each one's own; None if it failed
 
 
@@ -195,6 +206,10 @@ Result = TrainResult | RushedResult | ProbeResult | EvaluationResult | Artifacts
 Message = Epoch | Notice | Activity | Load | Snapshot | Result
 
 
+class Cancelled(BaseException):
+    """Not an Exception, so that no model's handler can swallow it."""
+
+
 class Link(Protocol):
     """How a running job reaches its slot."""
 
@@ -204,7 +219,7 @@ class Link(Protocol):
     def send(self, message: Message) -> None: ...
 
     def heartbeat(self, epochs: float) -> None:
-        """Say that work goes on, and how far it is. Raises if the job has been cancelled."""
+        """Say that work goes on, and how far it is. Raises Cancelled if the job has been."""
 
 
 class Recorder:

@@ -1,5 +1,6 @@
 """The interface that network training and frozen features both implement."""
 
+import time
 from abc import ABC, abstractmethod
 from pkgutil import resolve_name
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from trainables import cache, metrics
 from trainables.data.dataset import open_dataset
-from trainables.jobs import Link, ProbeResult, RushedResult, TrainJob, TrainResult
+from trainables.jobs import Epoch, Link, ProbeResult, RushedResult, TrainJob, TrainResult
 from trainables.models.classifier import Classifier, Views
 from trainables.training.device import pick_device
 
@@ -55,6 +56,27 @@ class Learner(ABC):
     @property
     def views(self) -> Views:
         return self.job.recipe.views
+
+    def fitted_in_one_go(self, started: float, parameters: int) -> TrainResult:
+        """For a model without epochs: validate it, and report the fit as its only epoch."""
+        job = self.job
+        logits = self.validation_logits() if len(job.validation) else None
+        scores = {} if logits is None else self.validate(logits)
+        named = {f"val_{name}": value for name, value in scores.items()}
+        self.link.send(Epoch(1, time.perf_counter() - started, named))
+        return TrainResult(
+            epochs=1,
+            score=scores.get(job.metric, np.nan),
+            loss=scores.get("loss", np.nan),
+            best_epoch=1,
+            done=True,
+            parameters=parameters,
+            device=self.device.describe(),
+            logits=logits,
+        )
+
+    def validation_logits(self) -> np.ndarray:
+        return self.logits(self.job.validation)
 
     def validate(self, logits: np.ndarray) -> dict[str, float]:
         """Loss, accuracy and the search's metric, from the validation images' logits."""

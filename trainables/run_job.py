@@ -78,14 +78,16 @@ def _probe(job: ProbeJob, link: Link) -> ProbeResult:
     if pick_device().cuda:
         learner_for(job.trials[0], link).pace()  # loads the GPU's libraries, once for the process
     started = time.monotonic()
-    paces: list[ProbeResult | None] = [learner_for(job.trials[0], link).pace()]
-    for trial in job.trials[1:]:
-        if time.monotonic() - started > _PROBE_SECONDS and not job.thorough:
+    paces: list[ProbeResult | None] = []
+    for trial in job.trials:
+        if paces and time.monotonic() - started > _PROBE_SECONDS and not job.thorough:
             break
         link.heartbeat(0)
         try:
             paces.append(learner_for(trial, link).pace())
         except Exception:  # a candidate that fails at once will cost the search no time
+            if not any(paces) and (trial is job.trials[-1] or not job.thorough):
+                raise
             paces.append(None)
     timings = zip(*(astuple(each)[:-1] for each in paces if each), strict=True)
     typical = ProbeResult(*map(typical_cost, timings))  # type: ignore[arg-type]

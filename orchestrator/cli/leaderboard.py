@@ -15,6 +15,7 @@ from orchestrator.wording import (
     AHEAD_BUT_PRUNED,
     duration,
     gap_text,
+    latency_text,
     params_text,
     plural,
     score_text,
@@ -111,9 +112,7 @@ def _comparison(ranked: Sequence[Summary]) -> Table:
                 str(len(best.folds)),
                 "" if test is None else score_text(metric, test),
                 f"{best.parameters:,}",
-                f"{best.latency_ms:.3g} ms"
-                if best.latency_ms < 100
-                else f"{best.latency_ms:.0f} ms",
+                latency_text(best.latency_ms),
             ]
         )
     return terminal.table(["sweep", "validation", "folds", "test", "parameters", "latency"], rows)

@@ -25,11 +25,22 @@ from orchestrator.collector import import_and_freeze
 from orchestrator.execution.cache_server import fetch
 from orchestrator.execution.contract import Assignment
 from orchestrator.execution.slot_gpu import SlotGpu, claim_gpu
-from trainables.jobs import Epoch, Failure, Job, Load, Message, Result, TrainJob, cache_entries
+from trainables.jobs import (
+    Cancelled,
+    Epoch,
+    Failure,
+    Job,
+    Load,
+    Message,
+    Result,
+    TrainJob,
+    cache_entries,
+)
 
 STEP_RESULT = "sweep_step"  # the key of the StepResult in each of Tune's results
 _REPORT_SECONDS = 0.5
 _LOAD_SECONDS = 1.5
+_WAITING_SHARE = 0.12  # of its time: a thread that works less is waiting, as for a download
 _STANDBY_SECONDS = 0.05
 _SUSPECT_AFTER = 2  # losses of a job, after which its GPU is tested before each further try
 
@@ -62,10 +73,6 @@ class StepResult:
         return any(isinstance(each, Epoch) for each in self.messages)
 
 
-class Cancelled(BaseException):
-    """Not an Exception, so that no model's handler can swallow it."""
-
-
 class ThreadLink:
     """The Link between a job's thread and the Trainable."""
 
@@ -87,12 +94,13 @@ class ThreadLink:
         self._measure_load()
 
     def _measure_load(self) -> None:
-        """A job's thread is always at work, so it loses time only to other processes."""
+        """While a job's thread is at work, it loses time only to other processes."""
         wall, worked = time.monotonic(), time.thread_time()
         if self.clocks is not None:
             if (elapsed := wall - self.clocks[0]) < _LOAD_SECONDS:
                 return
-            self.send(Load(elapsed / max(worked - self.clocks[1], 1e-3)))
+            if (share := (worked - self.clocks[1]) / elapsed) > _WAITING_SHARE:
+                self.send(Load(1 / share))
         self.clocks = wall, worked
 
     def take(self) -> tuple[Message, ...]:

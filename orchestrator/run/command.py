@@ -1,6 +1,7 @@
 """Running a command's sweeps. Starting, resuming and extending are one path."""
 
 import errno
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -63,12 +64,13 @@ class RunCommand:
             # A study that takes another's winning values waits for that sweep to finish.
             names = {each.sweep.name for each in waiting if not self._spent(each)}
             later = [each.sweep.name for each in waiting if each.study.parent in names]
+            waiting = [e for e in waiting if e.sweep.name in later or self._has_time_for(e.sweep)]
             stage = [each for each in waiting if each.sweep.name not in later]
             yield from self._stage(stage or waiting, waiting, sync)
             again = self.request.sweeps(self.workspace) if stage and later else []
             ran = [each.sweep.name for each in stage]
             again = self._with_a_parent([each for each in again if each.name in later], ran)
-            waiting = self.prepare([each for each in again if self._has_time_for(each)])
+            waiting = self.prepare(again)
         for sweep in self.ensembles:
             self.deadline.at = self.ends
             costs = {name: each.costs for name, each in self.ran.items()}
@@ -109,15 +111,19 @@ class RunCommand:
         self.deadline.at = now + (ends - now) * len(stage) / len(claims)
 
     def _has_time_for(self, sweep: Sweep) -> bool:
-        parent = self.ran.get(sweep.study.parent or "")
-        if not sweep.uses_spare_time or parent is None or self.ends is None:
+        """Always, unless it only uses spare time and has yet to begin."""
+        parent = self.workspace.folder(sweep.study.parent or "")
+        if not sweep.uses_spare_time or self.ends is None or not parent.exists:
             return True
-        state, self.deadline.at = parent.state, self.ends
-        per_image = parent.costs.timings(
-            state.candidates[state.winners[-1]].params
-        ).extracting_seconds
+        state, self.deadline.at = parent.state(), self.ends
+        if (best := state.best()) is None or self.workspace.folder(sweep.name).exists:
+            return True
+        if (ran := self.ran.get(parent.name)) is not None:
+            per_image = ran.costs.timings(best.params).extracting_seconds / self.deadline.slots
+        else:
+            per_image = best.latency_ms / 1000 / (os.cpu_count() or 1)
         images = state.about.images.train + state.about.images.test
-        needed = _FINE_TUNING_PASSES * images * per_image / self.deadline.slots
+        needed = _FINE_TUNING_PASSES * images * per_image
         if (needed := max(needed, 4 * _ENSEMBLE_SECONDS)) > self.deadline.left:
             self.observer.note(
                 f"{sweep.name} is left for a run with more time: it needs {duration(needed)}."
@@ -193,7 +199,7 @@ def introduce(prepared: Prepared, candidates: int | None) -> str:
     if members := about.study.members:
         return f"{about.name}: combining {' + '.join(each.title for each in members)}"
     count = plural(candidates, "candidate") if candidates else "as many candidates as time allows"
-    if about.study.search.sampler == "portfolio" and candidates != 1:
+    if about.study.is_portfolio and candidates != 1:
         count = "each backbone, on as many pixels as time allows,"
     lines = [
         f"{about.name}: {count} on {about.images.train:,} images of {len(about.classes)} classes, "

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout, suppress
 
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.preparing import Prepared
-from orchestrator.search.portfolio import BACKBONE
+from orchestrator.study.schema import BACKBONE
 from orchestrator.study.space import Params
 from trainables import cache
 

@@ -159,14 +159,15 @@ class Controller:
         return [sweep for sweep in self.sweeps.values() if sweep.state.ended is None]
 
     def _next_job(self) -> Assignment | None:
-        """Probes first; then frozen features, in the study's order, so that no long trial holds up
-        their quick ones; then from the sweep that has had the least of the slots.
+        """Probes first; then frozen features; then the sweep that has had the least of the slots.
+
+        So no long trial holds up the quick ones of frozen features, unless those have no end.
         """
         running = Counter(each.assignment.sweep for each in self.busy.values())
 
         def turn(sweep: SweepRun) -> tuple[bool, bool, float]:
             timed = sweep.probed or sweep.costs.epoch_seconds is not None
-            if not sweep.prepared.study.has_epochs:
+            if not sweep.prepared.study.has_epochs and sweep.candidates is not None:
                 return timed, False, 0
             return timed, True, self.slot_seconds[sweep.name] + running[sweep.name]
 

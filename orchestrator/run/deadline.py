@@ -69,8 +69,8 @@ class Deadline:
         """The seconds in which every sweep can have a winner with its full ending."""
         return combine([each.leader_alone() for each in self._open()]).wall_seconds(self.slots)
 
-    def ending_for(self, sweep: CostModel, present: Ending | None = None) -> Ending:
-        """The best that fits into its share of the time. The `present` one is given some grace."""
+    def ending_for(self, sweep: CostModel, present: Ending) -> Ending:
+        """The best that fits into its share of the time. Up to `present`, they have grace."""
         full = sweep.state.full_ending
         if not self.hurried:
             return full
@@ -83,16 +83,20 @@ class Deadline:
             endings.append(RUSH)
         else:  # the refit is quick, and no fold's head is kept
             endings = [each for each in endings if each.refit == full.refit]
+        seconds = {each: self._seconds(sweep, sweep.leader_alone(each)) for each in endings}
         for ending in endings:
-            grace = self.grace if ending == present else 0
-            if self._seconds(sweep, sweep.leader_alone(ending)) <= self.left + grace:
+            grace = self.grace if ending.quality <= present.quality else 0
+            if seconds[ending] <= self.left + grace:
                 return ending
-        return endings[-1]
+        quickest = min(seconds.values())
+        return next(each for each in endings if seconds[each] <= quickest + self.grace / 2)
 
-    def plan_rush(self, sweep: CostModel) -> tuple[Rush, int]:
-        """Also a stride: one in so many validation and test images is scored, to save time."""
+    def plan_rush(self, sweep: CostModel) -> Rush:
+        """With time set aside to score the model, on fewer images if need be."""
         state, images = sweep.state, sweep.state.about.images
-        rushing = sum(each.state.about.study.has_epochs for each in self._open())
+        rushing = sum(
+            each.state.about.study.has_epochs and not each.trained for each in self._open()
+        )
         seconds = (self.left + self.grace / 2) / max(math.ceil(rushing / self.slots), 1)
         params = state.candidates[state.leader or 0].params
         validation = state.about.data.validation_images
@@ -101,7 +105,7 @@ class Deadline:
         stride = min(math.ceil(scoring / max(_SCORING_SHARE * seconds, 1e-3)) or 1, most)
         tested = images.test // stride + min(images.train, sweep.train_sample)
         seconds -= sweep.extracting_seconds(params) / stride / self.slots + sweep.evidence_seconds
-        return Rush(seconds, validation // stride + sweep.tests * tested), stride
+        return Rush(seconds, validation // stride + sweep.tests * tested, stride)
 
     def _seconds(self, sweep: CostModel, work: Work) -> float:
         """Beside the other sweeps, each of which takes what it needs of an equal share."""

@@ -103,7 +103,7 @@ def _whole_search(
 ) -> Work:
     """A portfolio's proposals do not depend on scores much, so they are added to `costs.state`."""
     state = costs.state
-    if prepared.study.search.sampler == "portfolio":
+    if prepared.study.is_portfolio:
         portfolio = Portfolio(prepared.study.space, accepts)
         while (
             len(state.candidates) != candidates and (params := portfolio.propose(state)) is not None

@@ -1,11 +1,13 @@
 """Making an ensemble of a study's other sweeps, if their out-of-fold predictions show a gain."""
 
+import math
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,22 +15,24 @@ import numpy as np
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.observer import Observer
 from orchestrator.run.preparing import Assets, Prepared, prepare
+from orchestrator.run.resuming import READING, flatten
 from orchestrator.scores.recommendation import recommend
 from orchestrator.search.cost_model import CostModel
-from orchestrator.search.portfolio import BACKBONE
 from orchestrator.state.checkpoints import FoldLogits
 from orchestrator.state.search_state import Rung
+from orchestrator.state.summary import About
 from orchestrator.state.sweep_state import SweepState
 from orchestrator.state.workspace import SweepFolder, Workspace, owner
 from orchestrator.study.loading import Sweep
-from orchestrator.study.schema import study_of
+from orchestrator.study.merging import SPLIT_KEYS
+from orchestrator.study.schema import BACKBONE, study_of
 from orchestrator.study.space import Params
 from orchestrator.wording import metric_name, score_text
 from trainables import cache, metrics
 from trainables.data.groups import groups_of
 from trainables.ensemble.weighting import VALIDATION_FILE, Weighting
 from trainables.errors import InputError, SweepError
-from trainables.jobs import REFIT, RUSHED, TrainJob
+from trainables.jobs import REFIT, TrainJob
 from trainables.models.catalogue import Member
 
 _LEAST_GAIN = 0.02  # in the loss, as a share of the best single model's
@@ -139,48 +143,90 @@ def prepare_ensemble(
         raise InputError(f"{sweep.name}: a sweep of this name exists, and it is no ensemble")
     ids = [(each.state.about.id, each.state.winner_key, each.number) for each in pool]
     key = cache.key(ids, sweep.study.search.max_latency, sweep.study.search.max_parameters)
-    if stored is not None and stored.pool == key and stored.won is not None:
-        return None
-    if len(pool) < 2 or deadline.left + deadline.grace < 0:
-        why = "it needs two trained models" if len(pool) < 2 else "no time is left"
-        observer.note(f"{sweep.name} is not made: {why}.")
-        return None
+    if stored is not None and stored.won is not None and stored.pool == key:
+        had = stored.started["seconds"] or math.inf
+        if had >= (deadline.seconds or math.inf):  # or else a member may have lacked the time
+            return None
 
     limits = {each: _shares_of_limits(each, sweep, deadline, costs) for each in pool}
-    choice, metric = _choose(pool, limits), pool[0].state.about.metric
-    single = np.concatenate(pool[0].logits)
-    if (choice.weights > 0).sum() < 2 or not choice.beats(single, metric):
-        observer.note(f"{sweep.name} is not made: {_why_not(choice, single, metric)}.")
+    choice = _choose(pool, limits) if len(pool) > 1 else None
+    if objection := _objection(choice, deadline):
+        observer.note(f"{sweep.name} is not made: {objection}.")
+        if stored is not None and stored.won is None:  # it was interrupted
+            folder.remove()
+        return None
+    assert choice is not None
+    if stored is not None and not _improves(choice, stored):
         return None
     extras = {"pool": key, "looks": stored.looks if stored else 0}
     attempts = stored.ids if stored else ()
     return replace(_prepared(sweep, folder, choice), attempts=attempts, extras=extras)
 
 
+def _objection(choice: _Choice | None, deadline: Deadline) -> str | None:
+    if choice is None:
+        return "it needs two trained models"
+    if deadline.left + deadline.grace < 0:
+        return "no time is left"
+    first = choice.contenders[0]
+    single, metric = np.concatenate(first.logits), first.state.about.metric
+    if (choice.weights > 0).sum() > 1 and choice.beats(single, metric):
+        return None
+    if (choice.weighting.costs.sum(0) > 1).any():
+        return "no combination within the limits on size, latency and time shows a gain"
+    own, other = (score_text(metric, choice.score(z, metric)) for z in (choice.logits, single))
+    return f"it shows no clear gain, with {metric_name(metric)} {own} against {other}"
+
+
+def _improves(choice: _Choice, stored: SweepState) -> bool:
+    """Whether it validates better than a stored ensemble, if that one compares with it."""
+    about, best = choice.contenders[0].prepared.about, stored.best()
+    if best is None or _basis(about) != _basis(stored.about):
+        return True
+    prepared, folds = choice.contenders[0].prepared, min(choice.folds, len(best.folds))
+    ends = np.cumsum([len(prepared.split.validation(fold)) for fold in range(folds)])
+    labels, multilabel = choice.weighting.labels, prepared.dataset.multilabel
+    parts = zip(np.split(labels, ends), np.split(choice.logits, ends), strict=True)
+    scores = [
+        metrics.score(about.metric, truth, metrics.probabilities_of(logits, multilabel))
+        for truth, logits in list(parts)[:folds]
+    ]
+    return metrics.merit(about.metric, fmean(scores) - fmean(best.folds[:folds])) > 1e-9
+
+
+def _basis(about: About) -> tuple[str | None, str]:
+    """Equal for sweeps whose validation scores compare."""
+    return about.data.validation_fingerprint, about.metric
+
+
 def _pool(sweep: Sweep, workspace: Workspace, observer: Observer) -> list[_Contender]:
     """From the study's sweeps that have the images and folds of its best. That one comes first."""
     folders = [each for each in workspace.folders() if study_of(each.name) == study_of(sweep.name)]
     states = [folder.state() for folder in folders]
-    data = sweep.study.data.model_dump(exclude={"size"})
+    reading = {key: value for key, value in flatten(sweep.study).items() if key in READING}
+    split_keys = {"name", *SPLIT_KEYS}
+    data = sweep.study.data.model_dump(include=split_keys)
     states = [
         state
         for state in states
         if state.won is not None
         and not state.about.study.is_ensemble
-        and state.about.study.data.model_dump(exclude={"size"}) == data
+        and state.about.study.data.model_dump(include=split_keys) == data
     ]
     by_name = {state.about.name: state for state in states}
     pool: list[_Contender] = []
     for summary in recommend([state.summary(alive=False) for state in states]).ranked:
         state = by_name[summary.name]
         with suppress(SweepError):  # its data or code has changed since, or its weights are gone
-            stored = Sweep(summary.name, state.about.study, state.given)
+            stored = Sweep(summary.name, state.about.study.with_values(reading), state.given)
             pool += _contenders(prepare(stored, workspace, observer), state)
     code = next(filter(None, (each.state.code for each in pool)), None)  # a model can carry one
+    distinct = {each.logits[0].tobytes(): each for each in reversed(pool)}.values()
     return [
         each
         for each in pool
-        if each.prepared.dataset.fingerprint == pool[0].prepared.dataset.fingerprint
+        if each in distinct  # two sweeps may have made the same model
+        and each.prepared.dataset.fingerprint == pool[0].prepared.dataset.fingerprint
         and each.state.code in (None, code)
     ]
 
@@ -188,8 +234,10 @@ def _pool(sweep: Sweep, workspace: Workspace, observer: Observer) -> list[_Conte
 def _contenders(prepared: Prepared, state: SweepState) -> Iterator[_Contender]:
     """The winner, and with frozen features also the best candidate of each other backbone."""
     winner, ending = state.winners[-1], state.won_ending
-    assert ending is not None
-    folds = {winner: list(range(ending.folds)) or [RUSHED]}
+    assert ending is not None and state.winner_key is not None
+    if not prepared.folder.winner(state.winner_key).exists():
+        return
+    folds = {winner: ending.fold_ids}
     backbones = [state.candidates[winner].params.get(BACKBONE), *prepared.assets.missing]
     for *_, number in () if prepared.study.has_epochs else state.ranked[-1]:
         if (backbone := state.candidates[number].params.get(BACKBONE)) not in backbones:
@@ -214,8 +262,10 @@ def _shares_of_limits(
         from orchestrator.run.latency_limit import model_to_time  # which imports torch
         from trainables.inference.latency import model_latency_ms
 
-        latency = model_latency_ms(*model_to_time(contender.prepared, contender.params))
-        shares[1] = latency / search.max_latency
+        shares[1] = math.inf  # for a model that does not run on this machine's CPU
+        with suppress(Exception):
+            latency = model_latency_ms(*model_to_time(contender.prepared, contender.params))
+            shares[1] = latency / search.max_latency
     if (timed := costs.get(contender.state.about.name)) is not None:
         seconds = timed.predicting_seconds(contender.params)
         if not contender.has_won:  # or else its test features are in the cache
@@ -251,13 +301,6 @@ def _weigh(pool: list[_Contender], folds: int, limits: Mapping[_Contender, list[
     return _Choice(contenders, folds, rows, weighting, weights, logits)
 
 
-def _why_not(choice: _Choice, single: np.ndarray, metric: str) -> str:
-    if (choice.weighting.costs.sum(0) > 1).any():
-        return "no combination within the limits on size, latency and time shows a gain"
-    own, other = (score_text(metric, choice.score(z, metric)) for z in (choice.logits, single))
-    return f"it shows no clear gain, with {metric_name(metric)} {own} against {other}"
-
-
 def _prepared(sweep: Sweep, folder: SweepFolder, choice: _Choice) -> PreparedEnsemble:
     chosen = [(c, w) for c, w in zip(choice.contenders, choice.weights, strict=True) if w > 0]
     members = [contender.member(weight).model_dump(mode="json") for contender, weight in chosen]
@@ -274,7 +317,7 @@ def _prepared(sweep: Sweep, folder: SweepFolder, choice: _Choice) -> PreparedEns
         np.save(entry / VALIDATION_FILE, logits)
 
     jobs = tuple(contender.final_job() for contender, _ in chosen)
-    entries = {"validation": f"logits/{about.id}"}
+    entries = {"validation": f"logits/{cache.key(about.id)}"}
     if code := next((job.assets["code"] for job in jobs if "code" in job.assets), None):
         entries["code"] = code
     cache.ensure(entries["validation"], write_logits)

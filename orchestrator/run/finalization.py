@@ -48,12 +48,11 @@ class Finalization:
     ) -> None:
         self.prepared, self.winner, self.ending = prepared, winner, ending
         self.checkpoints, self.train_sample = saved, train_sample
-        self.folds = list(range(ending.folds)) or [RUSHED]
+        self.folds = ending.fold_ids
         self.final_fold = REFIT if ending.refit else self.folds[0]
         self.logits = {fold: logits.load(winner.number, fold) for fold in range(ending.folds)}
         self.weights: bytes | None = None  # the final model's checkpoint
         self.rush: Rush | None = None  # planned when a rushed trial is handed out
-        self.stride = 1  # one in so many validation and test images is scored
         self.rushed: RushedResult | None = None
         self.test: EvaluationResult | None = None
         self.artifacts: ArtifactsResult | None = None
@@ -69,10 +68,12 @@ class Finalization:
             return final, final.fold
         if self.test is None:
             split, published = self.prepared.split, self.prepared.study.data.name is not None
-            rows = np.concatenate([self._validation(fold) for fold in self.folds])
+            rows = np.concatenate([split.validation(f) for f in range(len(self.folds))])[
+                :: final.stride
+            ]
             logits = np.concatenate([each for each in self.logits.values() if each is not None])
             job = EvaluationJob(final, split.fold_ids, rows, logits, published, self.train_sample)
-            return replace(job, stride=self.stride), final.fold
+            return job, final.fold
         return ArtifactsJob(final, self.test.evidence, self.test.calibration), final.fold
 
     def take(self, fold: int, result: WinnerResult) -> None:
@@ -119,14 +120,17 @@ class Finalization:
             "device": self.artifacts.device,
         }
 
-    def shortcuts(self) -> dict[str, Any]:
-        """For the `won` event, if a deadline has left out any of the study's plan."""
+    def shortcuts(self, earlier_seconds: float) -> dict[str, Any]:
+        """For the `won` event, if a deadline has left out any of the study's plan.
+
+        `earlier_seconds` are those of the training that a rush went on from.
+        """
         study = self.prepared.study
         total, left_out = study.data.folds, []
         if self.rushed is not None:
             trained, epochs = self.rushed.trained, self.rushed.epochs
-            facts = {"folds": [trained.score], "parameters": trained.parameters}
-            facts["training_seconds"] = self.rushed.seconds
+            facts = {"folds": [trained.score], "parameters": trained.parameters, "epochs": epochs}
+            facts["training_seconds"] = self.rushed.seconds + earlier_seconds
             if epochs < study.epochs:
                 shown = round(epochs, 1 if epochs > 1 else 2)
                 left_out.append(f"trained for {shown:g} of {plural(study.epochs, 'epoch')}")
@@ -137,14 +141,11 @@ class Finalization:
             facts["training_seconds"] = self.winner.trial(self.final_fold).seconds
         if len(self.folds) < total:
             left_out.append(f"validated on {len(self.folds)} of {total} folds")
-        if self.stride > 1:
-            left_out.append(f"scored on one in {self.stride} validation and test images")
+        if self.rush is not None and self.rush.stride > 1:
+            left_out.append(f"scored on one in {self.rush.stride} validation and test images")
         if total > 1 and not self.ending.refit:
             left_out.append("not refitted on all images")
         return facts | {"ending": self.ending, "shortened": ", ".join(left_out) or None}
-
-    def _validation(self, fold: int) -> np.ndarray:
-        return self.prepared.rows(fold)[1][:: self.stride]
 
     def _training(self, fold: int) -> TrainJob:
         job = self.prepared.train_job(self.winner.params, fold, self.prepared.study.epochs)
@@ -156,5 +157,5 @@ class Finalization:
         checkpoint = (final and self.weights) or self.checkpoints.load(self.winner.number, fold)
         if fold == RUSHED:  # it goes on from an earlier rush, or else from the search's trial
             checkpoint = checkpoint or self.checkpoints.load(self.winner.number, 0)
-            job = replace(job, rush=self.rush, validation=self._validation(fold))
+            job = replace(job, rush=self.rush)
         return replace(job, checkpoint=checkpoint, keep_weights=final)

@@ -15,7 +15,7 @@ import numpy as np
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.preparing import Prepared
 from orchestrator.study.space import Params
-from orchestrator.wording import plural
+from orchestrator.wording import latency_text, plural
 from trainables import cache
 from trainables.devices.host import usable_memory
 from trainables.inference.latency import model_latency_ms
@@ -76,11 +76,10 @@ class LatencyLimit:
         if not self.timed:
             return f"{start}: the models are too large for this machine to time"
         fastest, count = min(self.timed.values()).latency_ms, plural(len(self.timed), "model")
-        shown = f"{fastest:.3g}" if fastest < 100 else f"{fastest:.0f}"
         return (
             f"{start}{' that there was time to try' if self.gave_up else ''}: the fastest of "
-            f"{count} took {shown} ms for one image on one CPU thread. Raise the limit, or search "
-            "smaller models or images."
+            f"{count} took {latency_text(fastest)} for one image on one CPU thread. Raise the limit, "
+            "or search smaller models or images."
         )
 
     def _architecture(self, params: Params) -> str:

@@ -14,7 +14,6 @@ from orchestrator.run.observer import Observer
 from orchestrator.run.resuming import changed_ranges, changes, with_stored_defaults
 from orchestrator.scores.sample_size import Sample
 from orchestrator.search.ladder import make_rungs
-from orchestrator.search.portfolio import BACKBONE
 from orchestrator.state.search_state import Rung
 from orchestrator.state.summary import About, DataFacts, Images
 from orchestrator.state.sweep_state import SweepState
@@ -22,7 +21,7 @@ from orchestrator.state.workspace import SweepFolder, Workspace, owner
 from orchestrator.study.functions import store_functions
 from orchestrator.study.loading import Sweep
 from orchestrator.study.resolving import within
-from orchestrator.study.schema import Study
+from orchestrator.study.schema import BACKBONE, Study
 from orchestrator.study.space import Params
 from trainables import cache, metrics
 from trainables.data.dataset import Dataset
@@ -217,7 +216,7 @@ def _metric(study: Study, dataset: Dataset) -> str:
 def _rungs(study: Study, pretrained: bool) -> list[Rung]:
     search = study.search
     # In a portfolio the first fold does nearly all the work, as it extracts the features.
-    if study.space.size == 1 or not search.early_stopping or search.sampler == "portfolio":
+    if study.space.size == 1 or not search.early_stopping or study.is_portfolio:
         return [Rung(study.epochs, study.data.folds)]
     return make_rungs(study.epochs, study.data.folds, study.search.min_epochs, pretrained)
 

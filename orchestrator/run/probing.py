@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from orchestrator.run.preparing import Prepared
 from orchestrator.search.cost_model import CostModel
-from orchestrator.search.portfolio import BACKBONE, Portfolio
+from orchestrator.search.portfolio import Portfolio
 from orchestrator.search.sampler import Sampler
 from orchestrator.state.search_state import SearchState
+from orchestrator.study.schema import BACKBONE
 from orchestrator.study.space import Params
 from trainables.jobs import ProbeJob, ProbeResult
 
@@ -18,7 +19,7 @@ def make_probe(
     prepared: Prepared, accepts: Callable[[Params], bool], budget: int | None
 ) -> ProbeJob:
     """The first candidate, and random ones up to a third of the budget; or each backbone."""
-    if prepared.study.search.sampler == "portfolio":
+    if prepared.study.is_portfolio:
         firsts = Portfolio(prepared.study.space, accepts).first_of_each()
         had = [each for each in firsts if each.get(BACKBONE) not in prepared.assets.missing]
         return ProbeJob(tuple(prepared.train_job(each, 0, 1) for each in had), thorough=True)
@@ -34,7 +35,7 @@ def make_probe(
 
 def take_probe(costs: CostModel, job: ProbeJob, result: ProbeResult) -> None:
     costs.first = result.trials[0]
-    costs.probe = costs.first if job.thorough else result
+    costs.probe = next(filter(None, result.trials)) if job.thorough else result
     searched = BACKBONE in costs.state.about.study.space.dimensions
     for trial, timing in zip(job.trials, result.trials, strict=True) if job.thorough else ():
         if timing is not None:

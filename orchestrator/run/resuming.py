@@ -13,10 +13,10 @@ from trainables.data.spec import READING_KEYS
 from trainables.training.recipe import FUNCTION_ARGUMENTS, Recipe
 from trainables.user_code import is_custom
 
+READING = ("data.path", *(f"data.{key}" for key in READING_KEYS))
 # Keys that may change on resuming: budgets, and those for reading data, which is compared by its
 # fingerprint instead.
-_MAY_CHANGE: tuple[str, ...] = ("search.candidates", "search.checkpoint_gb", "data.path")
-_MAY_CHANGE += tuple(f"data.{key}" for key in READING_KEYS)
+_MAY_CHANGE = ("search.candidates", "search.checkpoint_gb", *READING)
 
 
 def flatten(study: Study) -> dict[str, Any]:

@@ -27,10 +27,12 @@ from orchestrator.state.summary import SweepStatus
 from orchestrator.state.sweep_state import SweepState
 from orchestrator.study.space import Params
 from trainables import jobs
+from trainables.metrics import merit
 
 HOPELESS_AFTER = 5  # failed candidates, with no success
 _BYTES_PER_WEIGHT = 5  # of a finished trial's checkpoint, with some to spare
-_TIMED_TRAIN_SAMPLE = 1000  # images for the training metrics, when a deadline counts
+_TIMED_TRAIN_SAMPLE = 500  # images for the training metrics, when a deadline counts
+_NOT_THE_MODELS = ("bad GPU", "lost", "out of memory")  # after which a probe is tried again
 _BUDGET = ("candidates", "seconds")  # in a `started` event
 
 
@@ -49,7 +51,7 @@ class SweepRun:
         self.ledger = prepared.folder.ledger()
         self.state = state = prepared.stored or SweepState.read(self.ledger)
         study, self.accepts = prepared.study, size_filter(prepared, deadline, note)
-        self.is_portfolio = study.search.sampler == "portfolio"
+        self.is_portfolio = study.is_portfolio
         self.scheduler = Scheduler(
             Portfolio(study.space, self.accepts, self._fits)
             if self.is_portfolio
@@ -70,6 +72,7 @@ class SweepRun:
         self.logits = FoldLogits(prepared.folder.path)
         self.retries = Retries()
         self.probed = False  # whether the probe has been handed out
+        self.failed_probes = 0
         self.probing = False  # whether it is still running
         self.refitted_ahead: set[int] = set()  # candidates whose refit has been handed out early
         self.finalization: Finalization | None = None
@@ -119,7 +122,7 @@ class SweepRun:
         ]
         if waiting:
             state.postpone(max(waiting))
-            self.scheduler.limited_by_time, self.scheduler.space_used_up = True, False
+            self.scheduler.limited_by_time = True
         return bool(waiting)
 
     def review_ending(self) -> None:
@@ -151,6 +154,7 @@ class SweepRun:
             return Assignment(make_probe(self.prepared, self.accepts, self.candidates), self.name)
         if self.probing and timed and self.is_portfolio:  # whose proposals depend on the timings
             return None
+        self.scheduler.space_used_up &= not self.is_portfolio  # new scores or time bring new ideas
         if (refit := self._shortened_refit()) is not None:
             return refit
         while self.state.ended is None and self.finalization is None:
@@ -231,12 +235,25 @@ class SweepRun:
         if winner is None:
             self._give_up("no candidate could be trained")
         elif self._improves(winner):
+            if (
+                self.state.candidates[winner].trial(0).epochs
+                > self._last_rush(winner)["epochs"]
+                > 0
+            ):
+                self.checkpoints.drop(winner, jobs.RUSHED)  # fold 0's own has come further
             candidate, sample = self.state.candidates[winner], self.costs.train_sample
             self.finalization = Finalization(
                 self.prepared, candidate, self.ending, self.checkpoints, self.logits, sample
             )
         else:
             self.end("finished")
+
+    def _last_rush(self, number: int) -> dict[str, Any]:
+        """The stored winner's facts, if it is a rush of this candidate."""
+        won = self.state.won
+        if won is not None and self.state.won_ending == RUSH and won["number"] == number:
+            return won
+        return {"epochs": 0, "training_seconds": 0, "folds": []}
 
     def _improves(self, winner: int) -> bool:
         """Whether this candidate, with the present ending, should replace any stored winner."""
@@ -253,7 +270,7 @@ class SweepRun:
         if any(number == winner for number, _ in self.state.running):
             return None
         if self.finalization.ending == RUSH and self.finalization.weights is None:
-            self.finalization.rush, self.finalization.stride = self.deadline.plan_rush(self.costs)
+            self.finalization.rush = self.deadline.plan_rush(self.costs)
         job, fold = self.finalization.next_job()
         self.state.running[winner, fold] = 0
         return Assignment(job, self.name, winner, fold)
@@ -269,6 +286,11 @@ class SweepRun:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), message.reason)
         if number is None:
             self._take_probe(assignment.job, message)
+            return None
+        if isinstance(message, jobs.Snapshot) and message.mid_epoch:
+            further = self.state.running[number, fold] > self._last_rush(number)["epochs"]
+            if self.ending == RUSH and number == self.state.leader and further:
+                self.checkpoints.save(number, jobs.RUSHED, message.checkpoint)
             return None
         counts = self._counts(assignment, number)
         if isinstance(message, jobs.Result):
@@ -302,8 +324,9 @@ class SweepRun:
         self.probing &= not isinstance(message, jobs.Result)
         if isinstance(message, jobs.ProbeResult) and isinstance(job, jobs.ProbeJob):
             take_probe(self.costs, job, message)
-        elif isinstance(message, jobs.Failure) and message.kind == "bad GPU":
-            self.probed = False
+        elif isinstance(message, jobs.Failure) and message.kind in _NOT_THE_MODELS:
+            self.failed_probes += message.kind != "bad GPU"
+            self.probed = self.failed_probes >= MAX_TRIES
 
     def _take_epoch(
         self, assignment: Assignment, number: int, epoch: jobs.Epoch, shared: bool
@@ -316,10 +339,17 @@ class SweepRun:
 
     def _take_result(self, number: int, fold: int, result: WinnerResult) -> None:
         trained = result.trained if isinstance(result, jobs.RushedResult) else result
+        if isinstance(result, jobs.RushedResult):
+            metric, before = self.state.about.metric, self._last_rush(number)["folds"]
+            if any(merit(metric, each) > merit(metric, result.trained.score) for each in before):
+                self.note(f"{self.name}: training further did not improve the winner, so it stays.")
+                self.end("finished")
+                return
         if isinstance(trained, jobs.TrainResult):
             self._store(number, fold, trained)
         if self.finalization is not None:
             self.finalization.take(fold, result)
+            self.costs.trained = self.finalization.weights is not None
             if self.finalization.artifacts is not None:
                 self._record_winner(self.finalization)
 
@@ -342,12 +372,17 @@ class SweepRun:
             self.checkpoints.drop(number, jobs.REFIT)
             self.checkpoints.drop(number, jobs.RUSHED)
         else:  # a run with more time goes on from its checkpoints
-            self.log("won", **facts, **finalization.shortcuts())
+            earlier = (
+                self._last_rush(number)["training_seconds"] or finalization.winner.trial(0).seconds
+            )
+            self.log("won", **facts, **finalization.shortcuts(earlier))
         if former is not None:
             shutil.rmtree(self.prepared.folder.winner(former), ignore_errors=True)
         self.end("finished")
 
     def _take_failure(self, number: int, fold: int, failure: jobs.Failure) -> None:
+        if self.finalization and fold == jobs.RUSHED and self.finalization.weights is None:
+            self.finalization, fold = None, 0  # it has won nothing yet, so another may try
         if self.finalization is None:
             if fold != jobs.REFIT:
                 self._blame(number, fold, failure)

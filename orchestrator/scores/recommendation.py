@@ -72,7 +72,8 @@ def _mean(summary: Summary, folds: int) -> float:
 
 def _rank(summary: Summary, folds: int) -> tuple[tuple[float, ...], str]:
     best = _best(summary)
-    loss = summary.candidates[best.number].loss or 0
+    loss = summary.candidates[best.number].loss
+    loss = math.inf if loss is None else loss  # a rushed winner has none
     score = merit(summary.metric, _mean(summary, folds))
     return rank_key(score, loss, best.parameters), summary.name
 

@@ -8,13 +8,14 @@ from orchestrator.search.audit import AUDIT_SHARE
 from orchestrator.search.ladder import REDUCTION
 from orchestrator.state.search_state import RUSH, Ending, Rung, first_full_rung
 from orchestrator.state.sweep_state import SweepState
+from orchestrator.study.schema import BACKBONE, SIZE
 from orchestrator.study.space import Params
 from trainables.jobs import REFIT, TRAIN_SAMPLE, ProbeResult, typical_cost
 
 _TRIAL_SECONDS = 0.05  # to hand a trial out and build its model
 _EVIDENCE_SECONDS = 3.0
 # Candidates that agree in these share their features, or the outputs of their frozen layers.
-_SHARING_KEYS = ("model.backbone", "model.input_size", "train.freeze")
+_SHARING_KEYS = (BACKBONE, SIZE, "train.freeze")
 _RECORD_BYTES = 4e6  # of the ledger, the evidence and MLflow's database
 _RECENT = 50  # candidates whose pace predicts that of the next
 _CAUTION = 1.05  # on a forecast that a deadline depends on
@@ -59,6 +60,7 @@ class CostModel:
         self.backbones: dict[str, ProbeResult] = {}  # of a portfolio: each at the default size
         self.slowdown = 1.0  # by other processes, at present
         self.train_sample = TRAIN_SAMPLE  # images that the winner is scored on
+        self.trained = False  # whether its final model is, so that only testing is left
         self.tests = 1  # how often the winner will be scored: twice if an ensemble may use it
         self.has_weights: Callable[[int], bool] = lambda number: True  # of a candidate's fold 0
         self._typical: tuple[int, float | None] = (-1, None)  # with the results that it is for
@@ -132,14 +134,18 @@ class CostModel:
     def timings(self, params: Params) -> ProbeResult:
         """The seconds of shared work and of predicting for this candidate, at the present load."""
         own = self.first if params == self._params(0) else None
-        probe = self.backbones.get(params.get("model.backbone", "")) or own or self.probe
+        probe = self.backbones.get(params.get(BACKBONE, "")) or own or self.probe
         if probe is None:
             return ProbeResult(0, 0)
-        factor = self.slowdown
-        if self.backbones and isinstance(size := params.get("model.input_size"), int):
-            factor *= (size / self._defaults["model.input_size"]) ** 2
-        seconds = probe.setup_seconds, probe.extracting_seconds, probe.predicting_seconds
-        return ProbeResult(0, 0, *(factor * each for each in seconds))  # type: ignore[arg-type]
+        factor, uncached = self.slowdown, probe.uncached
+        if self.backbones and (size := params.get(SIZE)) != (probed := self._defaults.get(SIZE)):
+            factor, uncached = factor * (size / probed) ** 2, 1  # type: ignore[operator]
+        return replace(
+            probe,
+            setup_seconds=factor * uncached * probe.setup_seconds,
+            extracting_seconds=factor * probe.extracting_seconds,
+            predicting_seconds=factor * probe.predicting_seconds,
+        )
 
     def setup_seconds(self, params: Params) -> float:
         """What is left of the work that this candidate shares, such as extracting its features."""
@@ -206,7 +212,7 @@ class CostModel:
             return 0
         numbers = {*state.unfinished, *(each.number for each in state.ranked[-1][:_RECENT])}
         for params in (*map(self._params, numbers), proposed or self._params(state.leader or 0)):
-            backbone = params.get("model.backbone")
+            backbone = params.get(BACKBONE)
             slowest[backbone] = max(slowest.get(backbone, 0), self.extracting_seconds(params))
         return sum(slowest.values()) if self.tests > 1 else max(slowest.values())
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from orchestrator.state.search_state import SearchState
+from orchestrator.study.schema import BACKBONE, SIZE
 from orchestrator.study.space import Params, Space
 
-BACKBONE, SIZE = "model.backbone", "model.input_size"
 _LEAST_GROWTH = 1.2  # of the side, for which a backbone runs again
 _FIRST_SHARE = 1 / 3  # of the time, for the first candidate, which is there to be quick
 
@@ -47,7 +47,8 @@ class Portfolio:
     def _first(self, tried: list[Params]) -> Params | None:
         """The defaults, on fewer pixels if need be. It is proposed even if nothing fits."""
         sizes = [each for each in self.sizes if _side(each) <= _side(self.defaults.get(SIZE))]
-        for first in self.first_of_each():
+        failed = [each.get(BACKBONE) for each in tried] if len(self.backbones) > 1 else []
+        for first in (each for each in self.first_of_each() if each.get(BACKBONE) not in failed):
             points = (self._at(first.get(BACKBONE), size) for size in sizes)
             if allowed := [each for each in points if each not in tried and self.accepts(each)]:
                 return next(

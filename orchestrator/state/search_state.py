@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from orchestrator.study.space import Params
 from orchestrator.wording import plural
-from trainables.jobs import Activity, Epoch
+from trainables.jobs import RUSHED, Activity, Epoch
 
 CandidateStatus = Literal["complete", "pruned", "diverged", "failed", "unfinished"]
 FailedStatus = Literal["diverged", "failed"]
@@ -45,6 +45,11 @@ class Ending(NamedTuple):
     def quality(self) -> tuple[bool, int]:
         """A refit makes a better model, whereas folds only measure it better."""
         return self.refit, self.folds
+
+    @property
+    def fold_ids(self) -> list[int]:
+        """Those that validate it."""
+        return list(range(self.folds)) or [RUSHED]
 
 
 RUSH = Ending(0, False)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, field_validator, model_validator
 
 from orchestrator.state.search_state import CandidateStatus, Rung, rank_key
-from orchestrator.study.schema import Study
+from orchestrator.study.schema import BACKBONE, Study
 from trainables.metrics import merit
 from trainables.models.catalogue import with_legacy_size
 from trainables.models.options import Origin
@@ -48,7 +48,7 @@ class About(BaseModel):
         """For frozen features the backbone's, which may be searched: then at these values."""
         if members := self.study.members:
             return " + ".join(each.title for each in members)
-        name, searched = self.study.model["name"], "model.backbone" in self.study.space.dimensions
+        name, searched = self.study.model["name"], BACKBONE in self.study.space.dimensions
         if self.origin == "frozen" and (params is not None or not searched):
             name = self.study.fixed_at(params or {})["model"]["backbone"]
         return Path(name).name  # without `timm/`, or the folder of a user's file

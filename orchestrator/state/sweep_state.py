@@ -15,6 +15,7 @@ Events, in ledger format 1:
     pardoned  number (of a failed candidate, which is retried)
     won       number, test, training_images, latency_ms, device and perhaps test_images and
               revision; if a deadline cut it short, also ending, shortened, folds, training_seconds
+              and for a rush `epochs` and `parameters`
     ended     state, error, out_of_time
 """
 
@@ -107,7 +108,7 @@ class SweepState(SearchState):
     def has_work(self) -> bool:
         """Whether replacing the sweep would lose anything. Epochs that diverged are no loss."""
         trained = (each.epochs for each in self.candidates if each.failure != "diverged")
-        return bool(self.results) or any(trained)
+        return bool(self.results or self.won) or any(trained)
 
     @property
     def full_ending(self) -> Ending:
@@ -155,7 +156,9 @@ class SweepState(SearchState):
         winner = self.candidate_summary(self.won["number"])
         final = self.candidates[winner.number].trial(REFIT if self.full_ending.refit else 0)
         won: dict[str, Any] = {"folds": winner.folds, "training_seconds": final.seconds} | self.won
-        folds = won["folds"]
+        folds, planned = won["folds"], self.about.study.data.folds
+        if self.about.study.is_ensemble and len(folds) < planned:  # as one of its members was
+            won["shortened"] = f"validated on {len(folds)} of {planned} folds"
         return Best(
             params=winner.params,
             mean=statistics.fmean(folds),

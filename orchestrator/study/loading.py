@@ -19,7 +19,7 @@ from trainables.errors import InputError, suggestion
 
 MAX_NAME_BYTES = 80
 _SUFFIXES = (".yaml", ".yml")
-BACKBONE = "backbone"  # as a model's name: that of the frozen features that `from` names
+WINNING_BACKBONE = "backbone"  # as a model's name: that of the frozen features that `from` names
 
 # A sweep's name -> its winner's `model` and `train` sections, or None without a winner.
 WinnerLookup = Callable[[str], Document | None]
@@ -84,6 +84,8 @@ class Loader:
         if (parent := layer.pop("from", None)) is not None:
             with within(f"from: {parent}"):
                 base = base | self._inherit(parent, file, trail)
+            if base["model"]["name"] == "ensemble":
+                raise InputError(f"from: {parent} is an ensemble. Name one of its members' sweeps.")
         if _names_backbone(layer):
             layer["model"] = _backbone_of(base) | _without_name(layer["model"])
         return merge(base, layer)
@@ -106,13 +108,15 @@ class Loader:
 
 
 def _names_backbone(layer: Document) -> bool:
-    return layer.get("model", {}).get("name") == BACKBONE
+    return layer.get("model", {}).get("name") == WINNING_BACKBONE
 
 
 def _backbone_of(document: Document) -> Document:
     model = document.get("model", {})
     if model.get("name") != "features" or "inherited" not in document:
-        raise InputError(f"model.name: `{BACKBONE}` needs a `from` that names frozen features")
+        raise InputError(
+            f"model.name: `{WINNING_BACKBONE}` needs a `from` that names frozen features"
+        )
     return {"name": model["backbone"], "input_size": model["input_size"]}
 
 

@@ -13,7 +13,7 @@ from trainables.errors import InputError
 from trainables.user_code import is_custom
 
 SECTIONS = ("data", "model", "train", "search")
-_SPLIT_KEYS = ("test", "folds", "validation", "limit", "seed")
+SPLIT_KEYS = ("test", "folds", "validation", "limit", "seed")
 
 
 def with_absolute_paths(layer: Document, folder: Path) -> Document:
@@ -50,7 +50,7 @@ def merge(base: Document, layer: Document) -> Document:
     if _names_another(below["model"], layer.get("model", {}), ("name",)):
         below["model"] = {}
     if _names_another(below["data"], layer.get("data", {}), ("name", "path")):
-        below["data"] = {key: value for key, value in below["data"].items() if key in _SPLIT_KEYS}
+        below["data"] = {key: value for key, value in below["data"].items() if key in SPLIT_KEYS}
     sections = {section: below[section] | layer.get(section, {}) for section in SECTIONS}
     return base | layer | {section: values for section, values in sections.items() if values}
 

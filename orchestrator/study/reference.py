@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from orchestrator.study.loading import BACKBONE
+from orchestrator.study.loading import WINNING_BACKBONE
 from orchestrator.study.schema import Published, Search, StudyFile, Variant
 from orchestrator.study.space import Choices, Range
 from trainables.data.published import PUBLISHED
@@ -51,7 +51,10 @@ def json_schema() -> Schema:
         for kind, names in _families().items()
     ]
     name = {
-        "anyOf": [{"enum": [*BUILT_IN, BACKBONE]}, {"type": "string", "pattern": r"^timm/|\.py:"}]
+        "anyOf": [
+            {"enum": [*BUILT_IN, WINNING_BACKBONE]},
+            {"type": "string", "pattern": r"^timm/|\.py:"},
+        ]
     }
     data = of(DataSpec)
     data["properties"]["name"] = {"enum": list(PUBLISHED)}

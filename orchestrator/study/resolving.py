@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from orchestrator.study.files import Document
 from orchestrator.study.functions import without_folders
-from orchestrator.study.schema import Study
+from orchestrator.study.schema import SIZE, Study
 from orchestrator.study.space import Choices, Dimension, Range, dimension_of
 from trainables.data.spec import DataSpec
 from trainables.errors import InputError, invisible, nearest
@@ -57,7 +57,7 @@ def resolve(document: Document) -> Study:
         raise InputError(f"published.scores.{percent[0]}: write a fraction, such as 0.8655")
     if study.search.sampler == "grid" and not study.space.finite:
         raise InputError("search.sampler: a grid needs a `step` on every range of fractions")
-    if study.search.sampler == "portfolio":
+    if study.is_portfolio:
         _check_portfolio(study)
     return study
 
@@ -68,7 +68,7 @@ def _check_portfolio(study: Study) -> None:
             "search.sampler: a portfolio is for the model `features`, with choices in place of "
             "ranges of fractions"
         )
-    sizes = study.space.dimensions.get("model.input_size")
+    sizes = study.space.dimensions.get(SIZE)
     if not all(isinstance(each, int) for each in getattr(sizes, "choices", ())):
         raise InputError("model.input_size: each of a portfolio's choices must be one number")
 

@@ -16,6 +16,7 @@ from trainables.settings import Settings
 from trainables.training.recipe import Recipe
 
 DEFAULT_CANDIDATES = 30
+BACKBONE, SIZE = "model.backbone", "model.input_size"
 
 
 class Search(Settings):
@@ -111,6 +112,10 @@ class Study(Settings):
     @property
     def is_ensemble(self) -> bool:
         return self.model["name"] == "ensemble"
+
+    @property
+    def is_portfolio(self) -> bool:
+        return self.search.sampler == "portfolio"
 
     @property
     def members(self) -> list[Member]:

@@ -17,7 +17,18 @@ from trainables.errors import InputError
 DEFAULT_GB = 20
 # Only what is named by a key inside these folders is ever removed. So published data sets are
 # safe, and so are the user's own files if SWEEP_CACHE names a folder that has some.
-KINDS = ("code", "copies", "datasets", "digests", "embedded", "features", "images", "weights")
+KINDS = (
+    "code",
+    "copies",
+    "datasets",
+    "digests",
+    "embedded",
+    "features",
+    "trained",
+    "logits",
+    "images",
+    "weights",
+)
 # An entry, its build lock, or an unfinished build: `.KEY.1a2b.partial`, formerly `KEY.partial`.
 _OURS = re.compile(r"\.?(?P<key>[0-9a-f]{20})(\.lock|(\.[0-9a-f]+)?\.partial)?")
 _BLOCK = 4096  # bytes, of which a file takes a whole number

@@ -9,7 +9,7 @@ from trainables.ensemble.network import Ensemble
 from trainables.ensemble.weighting import VALIDATION_FILE
 from trainables.features.learner import FeatureLearner
 from trainables.inference.predictor import load_saved_weights
-from trainables.jobs import Epoch, Link, ProbeResult, TrainJob, TrainResult
+from trainables.jobs import Link, ProbeResult, TrainJob, TrainResult
 from trainables.learner import Learner, learner_for
 from trainables.models.catalogue import EnsembleOptions
 from trainables.models.classifier import Classifier
@@ -34,24 +34,12 @@ class EnsembleLearner(Learner):
         return learners
 
     def fit(self) -> TrainResult:
-        """Nothing trains. A fold's logits come from weights that were chosen without its labels."""
-        job, started = self.job, time.perf_counter()
-        logits, scores = None, {}
-        if len(job.validation):
-            logits = np.load(self.assets["validation"] / VALIDATION_FILE)[job.validation]
-            scores = self.validate(logits)
-        metrics = {f"val_{name}": value for name, value in scores.items()}
-        self.link.send(Epoch(1, time.perf_counter() - started, metrics))
-        return TrainResult(
-            epochs=1,
-            score=scores.get(job.metric, np.nan),
-            loss=scores.get("loss", np.nan),
-            best_epoch=1,
-            done=True,
-            parameters=sum(each.parameters for each in self.options.members),
-            device=self.device.describe(),
-            logits=logits,
-        )
+        parameters = sum(each.parameters for each in self.options.members)
+        return self.fitted_in_one_go(time.perf_counter(), parameters)
+
+    def validation_logits(self) -> np.ndarray:
+        """From weights that were chosen without each image's label."""
+        return np.load(self.assets["validation"] / VALIDATION_FILE)[self.job.validation]
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
         each = np.stack([member.logits(rows) for member in self.members], 2)

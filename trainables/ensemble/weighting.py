@@ -44,7 +44,7 @@ class Weighting:
         A score of these is not flattered by that choice.
         """
         parts, logits = random_parts(groups, _PARTS), np.zeros(self.logits.shape[:2], np.float32)
-        for part in np.unique(parts):
+        for part in np.unique(parts) if parts.any() else ():  # one group leaves no others
             logits[parts == part] = self.logits[parts == part] @ self.weights(
                 np.flatnonzero(parts != part)
             )

@@ -15,7 +15,7 @@ from trainables.data.groups import groups_of
 from trainables.features.heads import fit_head
 from trainables.features.network import MOST_CENTRES, Backbone, Frozen, unfitted_head
 from trainables.features.recrops import find_recrops
-from trainables.jobs import Epoch, Link, ProbeResult, TrainJob, TrainResult
+from trainables.jobs import Link, ProbeResult, TrainJob, TrainResult
 from trainables.learner import Learner
 from trainables.models.catalogue import FeatureOptions
 from trainables.models.classifier import Classifier, channels_last, count_parameters
@@ -60,7 +60,7 @@ class FeatureLearner(Learner):
             device=self.device,
             exact=False,
         )
-        self.development = np.union1d(job.train, job.validation)  # the same rows for every fold
+        self.development = job.development
         self.head = unfitted_head(options)
         if job.checkpoint is not None:
             self.head.load_state_dict(
@@ -78,23 +78,9 @@ class FeatureLearner(Learner):
         self._features(job.train[:1])  # extracting is no part of the fit's time
         started = time.perf_counter()
         self.fit_head()
-        checkpoint = _checkpoint(self.head) if job.keep_weights else None
-        logits = self.logits(job.validation) if len(job.validation) else None
-        scores = {} if logits is None else self.validate(logits)
-        metrics = {f"val_{name}": value for name, value in scores.items()}
-        self.link.send(Epoch(1, time.perf_counter() - started, metrics))
         fitted = sum(buffer.numel() for buffer in self.head.buffers())
-        return TrainResult(
-            epochs=1,
-            score=scores.get(job.metric, np.nan),
-            loss=scores.get("loss", np.nan),
-            best_epoch=1,
-            done=True,
-            parameters=count_parameters(self.backbone) + fitted,
-            device=self.device.describe(),
-            logits=logits,
-            checkpoint=checkpoint,
-        )
+        result = self.fitted_in_one_go(started, count_parameters(self.backbone) + fitted)
+        return replace(result, checkpoint=_checkpoint(self.head) if job.keep_weights else None)
 
     def fit_head(self) -> None:
         rows, dataset = self.job.train, self.dataset
@@ -124,7 +110,7 @@ class FeatureLearner(Learner):
         if self.options.classifier == "kernel":
             centres = min(images, MOST_CENTRES)
             fitting = _KERNEL_SECONDS * images * centres * (width + 2 * centres)
-        return ProbeResult(fitting, 0, *extractor.pace(self.development))
+        return replace(extractor.pace(self.development), epoch_seconds=fitting)
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         if np.isin(rows, self.development).all():

@@ -26,7 +26,7 @@ def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
     train = np.sort(np.random.default_rng(0).permutation(job.final.train)[: job.train_sample])
     # First, so that a model which has diverged gives way before the test set has any say.
     train_probabilities = predict(train, DivergedError)
-    test, rows = Split(job.fold_ids).test[:: job.stride], np.arange(len(dataset.ids))
+    test, rows = Split(job.fold_ids).test[:: job.final.stride], np.arange(len(dataset.ids))
     test_probabilities = predict(test, ValueError)
     kept = ~_recrops(job, learner, test)
     test = test[kept]

@@ -86,10 +86,6 @@ class Activations:
         self._chunks = self._chunks or self._open(self.outputs, self.development)
         return self._chunks
 
-    def pace(self) -> tuple[float, float]:
-        """The seconds that `prepare` will take, and those for each test image."""
-        return self.outputs.pace(self.development)
-
     def __call__(self, rows: np.ndarray, size: int) -> Iterator[Tensor]:
         if not self.cached:
             one = self.outputs.compute(rows[:1])["activations"]
@@ -131,7 +127,11 @@ def shared_activations(
         device=device,
         exact=False,
     )
-    development = np.union1d(job.train, job.validation)  # the same rows for every fold
+    development = job.development
     if outputs.compute(development[:1])["activations"].nbytes * len(development) > _MOST_BYTES:
         return None
+    if job.rush is not None:  # which may have time for only some of the images
+        pace = outputs.pace(development)
+        if pace.uncached * pace.setup_seconds > job.rush.seconds / 2:
+            return None
     return Activations(outputs, top, development, link)

@@ -6,7 +6,7 @@ import random as python_random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import chain, repeat
 from typing import Any
 
@@ -16,6 +16,7 @@ import torch
 from trainables.jobs import (
     REFIT,
     RUSHED,
+    Cancelled,
     Epoch,
     Link,
     ProbeResult,
@@ -72,7 +73,7 @@ class TrainState:
 class NetworkLearner(Learner):
     def __init__(self, job: TrainJob, link: Link) -> None:
         super().__init__(job, link)
-        self.created = time.monotonic()
+        self.created = self.saved = time.monotonic()
         if self.device.cuda:  # so that a trial which is trained again gives the same scores
             torch.backends.cudnn.deterministic = True
         self.recipe = recipe = job.recipe
@@ -117,12 +118,15 @@ class NetworkLearner(Learner):
             self._restore(job.checkpoint)
 
     def fit(self) -> TrainResult:
-        saved = time.monotonic()
-        while self._has_work():
-            self._epoch()
-            if self._has_work() and time.monotonic() - saved > SNAPSHOT_SECONDS:
-                self.link.send(Snapshot(self._checkpoint()))
-                saved = time.monotonic()
+        try:
+            while self._has_work():
+                self._epoch()
+                if self._has_work():
+                    self._snapshot_if_due()
+        except Cancelled:
+            if self.job.keep_weights and self.job.fold == 0:  # a deadline may want it rushed
+                self.link.send(Snapshot(self._checkpoint(), mid_epoch=True))
+            raise
         self.average.apply()
         done = self._done()
         if done and self.best_weights is not None:
@@ -136,11 +140,11 @@ class NetworkLearner(Learner):
         if self.activations:
             self.activations.prepare()
         predicting = job.rush.images * self._inference_seconds()
-        started = saved = time.monotonic()
+        started = time.monotonic()
         worked, limit = self.device.clock(), self.created + job.rush.seconds
         soonest = started + _LEAST_RUSH_SECONDS
         schedule = SqueezedSchedule(self.recipe, self.steps, progress.epochs, soonest)
-        while progress.epochs < self.recipe.epochs and not schedule.over:
+        while not self._done() and not schedule.over:
             for number, done in enumerate(self._steps(progress.epochs, schedule.next_factor)):
                 self.link.heartbeat(epochs := progress.epochs + done)
                 if number % _STEPS_AHEAD == 0:
@@ -151,11 +155,11 @@ class NetworkLearner(Learner):
                 if schedule.over:
                     break
             progress.epochs = int(epochs)
-            if time.monotonic() - saved > SNAPSHOT_SECONDS and not schedule.over:
-                self.link.send(Snapshot(self._checkpoint()))
-                saved = time.monotonic()
+            if not schedule.over:
+                self._snapshot_if_due()
         seconds = time.monotonic() - started
         progress.score, progress.loss = -merit(job.metric, math.inf), math.inf  # for `patience`
+        self.job = replace(job, validation=job.validation[:: job.stride])
         self._validate()
         return RushedResult(self._result(done=True), epochs, seconds)
 
@@ -184,9 +188,14 @@ class NetworkLearner(Learner):
         batches = self.steps + len(self.job.validation) / self.batch_size / 3
         weights = 4 * count_parameters(self.model)  # bytes; an optimiser keeps up to two more
         start_up = started - self.created if self.device.cuda else 0
-        shared, per_image = self.activations.pace() if self.activations else (0, 0)
-        epoch, predicting = batches * seconds / timed, self._inference_seconds()
-        return ProbeResult(epoch, 3 * weights, shared, per_image, predicting, start_up)
+        activations, shared = self.activations, ProbeResult(0, 0)
+        return replace(
+            activations.outputs.pace(self.job.development) if activations else shared,
+            epoch_seconds=batches * seconds / timed,
+            checkpoint_bytes=3 * weights,
+            predicting_seconds=self._inference_seconds(),
+            trial_seconds=start_up,
+        )
 
     def _inference_seconds(self) -> float:
         """For one image, from a few, as a probe must be quick."""
@@ -197,6 +206,11 @@ class NetworkLearner(Learner):
         started = self.device.clock()
         self.logits(rows)
         return (self.device.clock() - started) / len(rows)
+
+    def _snapshot_if_due(self) -> None:
+        if time.monotonic() - self.saved > SNAPSHOT_SECONDS:
+            self.link.send(Snapshot(self._checkpoint()))
+            self.saved = time.monotonic()
 
     def _result(self, done: bool) -> TrainResult:
         progress = self.progress

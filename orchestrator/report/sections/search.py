@@ -60,7 +60,8 @@ def _winning(winner: Winner) -> Iterator[Block]:
         )
         yield Text(text, "warning", main=True)
     caption = "The study file that retrains the winner:"
-    yield Attachment(f"{winner.name}-winner", caption, winner.source.winning_study)
+    if not winner.summary.study.is_ensemble:
+        yield Attachment(f"{winner.name}-winner", caption, winner.source.winning_study)
 
 
 def _runner_up_verdict(winner: Winner) -> str:
