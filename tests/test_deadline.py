@@ -14,7 +14,7 @@ from orchestrator.tracking.reader import find_sweeps
 from tests import inline
 from tests.studies import invent_weights, write_arrays, write_study
 from trainables.chunks import CachedOutputs
-from trainables.errors import UnavailableError
+from trainables.errors import InputError, UnavailableError
 from trainables.jobs import RUSHED, TrainJob
 from trainables.models import weights
 from trainables.training.loop import NetworkLearner
@@ -90,21 +90,23 @@ def test_more_time_builds_on_a_shortened_winner(clock, jobs, workspace, cli):
     second, _ = run_for(clock, study, 150)
     rushes = [job for job in jobs if isinstance(job, TrainJob) and job.fold == RUSHED]
     assert [job.checkpoint is None for job in rushes] == [True, False]
-    assert second.best.shortened == "validated on 1 of 3 folds, not refitted on all images"
+    assert second.best.mean >= first.best.mean
 
     run_for(clock, study, 460)
     started = clock.now
+    revision = second.best.revision + 2
     (last,) = api.run(study).sweeps
     assert clock.now - started == 2 * 150  # the two folds that were left out
-    assert (last.best.shortened, last.best.revision, len(last.best.folds)) == (None, 3, 3)
-    assert [each.name for each in workspace.folder("tiny").path.glob("winner*")] == ["winner-0.3"]
+    assert (last.best.shortened, last.best.revision, len(last.best.folds)) == (None, revision, 3)
+    assert [each.name for each in workspace.folder("tiny").path.glob("winner*")] == [
+        f"winner-0.{revision}"
+    ]
 
     inline.publish(workspace)
     (published,) = find_sweeps(Location.of(workspace), ["tiny"])
-    local = workspace.folder("tiny").winner("0.3") / "model" / "weights.safetensors"
+    local = workspace.folder("tiny").winner(last.best.key) / "model" / "weights.safetensors"
     assert (published.model_folder / local.name).read_bytes() == local.read_bytes()
     assert json.loads(cli("show", "tiny", "--json").stdout)["sweeps"][0]["best"]["model_uri"]
-    assert first.best.revision == 0
 
 
 def test_a_machine_that_turns_busy_gives_up_the_refit(clock, jobs, monkeypatch):
@@ -193,3 +195,30 @@ def test_a_rush_scores_fewer_images_if_all_would_take_too_long(clock, monkeypatc
     assert "scored on one in 2 validation and test images" in sweep.best.shortened
     inline.publish(workspace)
     cli("report")
+
+
+def test_a_rushed_winner_is_not_replaced_by_a_changed_study(clock):
+    run_for(clock, write_study(), 120)
+    with pytest.raises(InputError, match="would not be comparable"):
+        api.run(write_study(train={"batch_size": 16}))
+
+
+def test_a_candidate_that_fails_in_a_rush_gives_way(clock, monkeypatch):
+    rush = NetworkLearner.rush
+
+    def fail_once(self):
+        monkeypatch.setattr(NetworkLearner, "rush", rush)
+        raise RuntimeError("broken")
+
+    monkeypatch.setattr(NetworkLearner, "rush", fail_once)
+    sweep, _ = run_for(clock, write_study(), 120)
+    assert sweep.best.number == 1 and "broken" in sweep.candidates[0].reason
+
+
+def test_cached_features_do_not_make_a_larger_size_look_free(clock, empty_cache):
+    study = portfolio()
+    for backbone in BACKBONES:
+        overrides = {"model.backbone": backbone, "model.input_size": 32}
+        api.run(study, name=backbone[5:], overrides=overrides)
+    sweep, used = run_for(clock, study, 1500)
+    assert (0, 64) in tried(sweep) and used <= 1

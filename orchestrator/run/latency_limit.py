@@ -78,8 +78,8 @@ class LatencyLimit:
         fastest, count = min(self.timed.values()).latency_ms, plural(len(self.timed), "model")
         return (
             f"{start}{' that there was time to try' if self.gave_up else ''}: the fastest of "
-            f"{count} took {latency_text(fastest)} for one image on one CPU thread. Raise the limit, "
-            "or search smaller models or images."
+            f"{count} took {latency_text(fastest)} for one image on one CPU thread. Raise the "
+            "limit, or search smaller models or images."
         )
 
     def _architecture(self, params: Params) -> str:

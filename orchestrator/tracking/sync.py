@@ -56,7 +56,9 @@ class BackgroundSync:
     There MLflow neither holds the run's interpreter lock nor blocks it on a server that is down.
     """
 
-    def __init__(self, workspace: Workspace, note: Callable[[str], None], urgent: bool) -> None:
+    def __init__(
+        self, workspace: Workspace, note: Callable[[str], None], urgent: bool = False
+    ) -> None:
         """Unless `urgent`, it gives way to training, and so starves if other programs are busy."""
         self.location, self.note, self.urgent = Location.of(workspace), note, urgent
         self.process: subprocess.Popen[str] | None = None

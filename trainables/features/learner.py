@@ -51,11 +51,11 @@ class FeatureLearner(Learner):
         body = FeatureOptions(
             name=options.name, backbone=options.backbone, input_size=options.input_size, layer=layer
         )
-        self.backbone = _backbone(body, self.dataset.shape, job.assets["weights"])
+        self.backbone = backbone = _backbone(body, self.dataset.shape, job.assets["weights"])
         self.extractor = CachedOutputs(
             activity=f"extracting features with {options.title}",
             key=(_FORMAT, job.assets["weights"], self.backbone.preprocessing, layer),
-            network=lambda pixels: {k: v.float() for k, v in self.backbone(pixels).items()},
+            network=lambda pixels: {k: v.float() for k, v in backbone(pixels).items()},
             dataset=self.dataset,
             device=self.device,
             exact=False,

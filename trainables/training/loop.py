@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -103,7 +104,9 @@ class NetworkLearner(Learner):
         self.step = Step(
             self.forward, recipe, objective, self.optimizers, self.device, own.get("augment")
         )
-        self.average = WeightAverage(self.model, recipe.ema_decay, self._sample, self.device)
+        # Not a method, whose cycle would keep the trial's memory until a garbage collection.
+        sample = partial(self.batches, statistics_rows(job.train, self.batch_size), self.batch_size)
+        self.average = WeightAverage(self.model, recipe.ema_decay, sample, self.device)
         has_memory = footprint.total(self.batch_size) < memory / 2
         self.run_step = maybe_graphed(self.step, job.model, has_memory, link)
         self.untimed_steps = EAGER_STEPS + 1 if self.device.cuda else 0  # while the GPU warms up
@@ -338,13 +341,6 @@ class NetworkLearner(Learner):
 
         with precision:
             return stacked(len(rows), outputs())[0]
-
-    def _sample(self) -> Iterator[torch.Tensor]:
-        """Batches of training images, to measure batch norm's statistics on."""
-        rows = statistics_rows(self.job.train, self.batch_size)
-        for pixels in self.batches(rows, self.batch_size):
-            yield pixels
-            self.link.heartbeat(self.progress.epochs)
 
     def _reseed(self, epoch: int) -> np.random.Generator:
         """Seed torch and a generator from (seed, fold, epoch), so that a pause changes nothing."""
