@@ -69,6 +69,7 @@ def write(**variants):
     return "tiny.yaml"
 
 
+@pytest.mark.slow
 def test_an_ensemble_is_used_like_any_winner(jobs, workspace, cli):
     ran = json.loads(cli("run", write(), "--json").stdout)
     *singles, ensemble = api.show("tiny/frozen") + api.show("tiny/own") + api.show("tiny/ensemble")

@@ -110,7 +110,8 @@ def test_finalizing_again_under_a_deadline_does_not_search_again(jobs, monkeypat
     (failed,) = api.run(write_study(search={"candidates": None}), time="1h").sweeps
     jobs.clear()
     (sweep,) = api.run("tiny.yaml", time="1h").sweeps
-    assert (failed.state, len(jobs), sweep.best.number) == ("failed", 3, failed.ranked()[0].number)
+    assert (failed.state, sweep.best.number) == ("failed", failed.ranked()[0].number)
+    assert len(jobs) == 4  # the probe, the refit, the test and the files
 
 
 def test_a_child_waits_for_a_parent_that_cannot_be_finalized(jobs, workspace, monkeypatch):
