@@ -23,6 +23,7 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_class_weight
+from threadpoolctl import threadpool_limits
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
@@ -114,7 +115,8 @@ def regress(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Pi
         max_iter=300,
         use_legacy_attributes=False,
     )
-    return make_pipeline(StandardScaler(), regression).fit(features, labels)
+    with threadpool_limits(1):  # the thread pools of NumPy and SciPy would slow each other
+        return make_pipeline(StandardScaler(), regression).fit(features, labels)
 
 
 def half_of_the_patches(tokens: Tensor) -> Tensor:
