@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from orchestrator import api
+from orchestrator.study import drafting
 from tests.processes import GUARD, events, wait_for
 from tests.records import check_records
 from tests.studies import invent_weights, write_photos
@@ -65,13 +66,14 @@ def test_the_readme_runs_quickstart_quietly_and_reports(start, workspace, tmp_pa
 
 @pytest.mark.slow
 def test_the_first_steps_on_your_own_images(start):
-    invent_weights("resnet18")
+    for backbone in (*drafting._BACKBONES, drafting._SMALL_BACKBONE):
+        invent_weights(backbone)
     write_photos("photos", 40, size=96)
     write_photos("new", 6, seed=1, size=96)
     commands = shown("docs/first-steps.md", "## Your own images")
     assert [words[0] for words in commands][:3] == ["init", "run", "report"]
     for words in commands:
-        start(*words, *(["--candidates", 2] if words[0] == "run" else [])).finish()
+        start(*words, *(["--candidates", 2, "--epochs", 1] if words[0] == "run" else [])).finish()
     assert Path("photos.onnx").stat().st_size
 
 

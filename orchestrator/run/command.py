@@ -12,7 +12,7 @@ from orchestrator.execution.cluster import open_cluster, run_slots
 from orchestrator.run.budget import candidate_budget, has_used_budget, most_trials
 from orchestrator.run.controller import Controller
 from orchestrator.run.deadline import Deadline
-from orchestrator.run.ensembling import prepare_ensemble
+from orchestrator.run.ensembles.preparing import prepare_ensemble
 from orchestrator.run.environment import describe_environment
 from orchestrator.run.interrupts import Interrupts
 from orchestrator.run.observer import Observer

@@ -234,10 +234,10 @@ class SweepRun:
     def _finish_search(self, winner: int | None) -> None:
         if winner is None:
             self._give_up("no candidate could be trained")
-        elif self._improves(winner):
+        elif self.state.would_improve(winner, self.ending):
             if (
                 self.state.candidates[winner].trial(0).epochs
-                > self._last_rush(winner)["epochs"]
+                > self.state.last_rush(winner)["epochs"]
                 > 0
             ):
                 self.checkpoints.drop(winner, jobs.RUSHED)  # fold 0's own has come further
@@ -247,21 +247,6 @@ class SweepRun:
             )
         else:
             self.end("finished")
-
-    def _last_rush(self, number: int) -> dict[str, Any]:
-        """The stored winner's facts, if it is a rush of this candidate."""
-        won = self.state.won
-        if won is not None and self.state.won_ending == RUSH and won["number"] == number:
-            return won
-        return {"epochs": 0, "training_seconds": 0, "folds": []}
-
-    def _improves(self, winner: int) -> bool:
-        """Whether this candidate, with the present ending, should replace any stored winner."""
-        if (stored := self.state.won_ending) is None:
-            return True
-        if self.ending == stored:  # a rushed model trains further
-            return winner != self.state.winners[-1] or stored == RUSH
-        return self.ending.quality > stored.quality
 
     def _finalizing_job(self) -> Assignment | None:
         if self.state.ended is not None or self.finalization is None:
@@ -288,7 +273,7 @@ class SweepRun:
             self._take_probe(assignment.job, message)
             return None
         if isinstance(message, jobs.Snapshot) and message.mid_epoch:
-            further = self.state.running[number, fold] > self._last_rush(number)["epochs"]
+            further = self.state.running[number, fold] > self.state.last_rush(number)["epochs"]
             if self.ending == RUSH and number == self.state.leader and further:
                 self.checkpoints.save(number, jobs.RUSHED, message.checkpoint)
             return None
@@ -340,7 +325,7 @@ class SweepRun:
     def _take_result(self, number: int, fold: int, result: WinnerResult) -> None:
         trained = result.trained if isinstance(result, jobs.RushedResult) else result
         if isinstance(result, jobs.RushedResult):
-            metric, before = self.state.about.metric, self._last_rush(number)["folds"]
+            metric, before = self.state.about.metric, self.state.last_rush(number)["folds"]
             if any(merit(metric, each) > merit(metric, result.trained.score) for each in before):
                 self.note(f"{self.name}: training further did not improve the winner, so it stays.")
                 self.end("finished")
@@ -373,7 +358,8 @@ class SweepRun:
             self.checkpoints.drop(number, jobs.RUSHED)
         else:  # a run with more time goes on from its checkpoints
             earlier = (
-                self._last_rush(number)["training_seconds"] or finalization.winner.trial(0).seconds
+                self.state.last_rush(number)["training_seconds"]
+                or finalization.winner.trial(0).seconds
             )
             self.log("won", **facts, **finalization.shortcuts(earlier))
         if former is not None:

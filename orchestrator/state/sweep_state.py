@@ -23,7 +23,7 @@ import statistics
 from typing import Any, Self
 
 from orchestrator.state.ledger import Event, Ledger
-from orchestrator.state.search_state import Ending, FoldScore, SearchState
+from orchestrator.state.search_state import RUSH, Ending, FoldScore, SearchState
 from orchestrator.state.summary import (
     About,
     Best,
@@ -121,6 +121,20 @@ class SweepState(SearchState):
     @property
     def winner_key(self) -> str | None:
         return None if self.won is None else winner_key(self.won["number"], self.won["revision"])
+
+    def last_rush(self, number: int) -> dict[str, Any]:
+        """The stored winner's facts, if it is a rush of this candidate."""
+        if self.won is not None and self.won_ending == RUSH and self.won["number"] == number:
+            return self.won
+        return {"epochs": 0, "training_seconds": 0, "folds": []}
+
+    def would_improve(self, number: int, ending: Ending) -> bool:
+        """Whether this leader, with this ending, would be a better winner than any stored one."""
+        if (stored := self.won_ending) is None:
+            return True
+        if ending == stored:  # a rushed model trains further
+            return number != self.winners[-1] or stored == RUSH
+        return ending.quality > stored.quality
 
     def sweep_status(self, alive: bool) -> SweepStatus:
         """`alive` says whether a process is running the sweep; a killed one records no end."""
