@@ -1,6 +1,7 @@
 """Replaying the training step as a CUDA graph: one launch in place of some two hundred."""
 
 import os
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -82,7 +83,8 @@ class Graphed:
 
     def _record(self) -> None:
         """Run the step. A host sync, such as `.item()`, raises before it corrupts the capture."""
-        torch.cuda.set_sync_debug_mode("error")
+        with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+            torch.cuda.set_sync_debug_mode("error")
         try:
             self.step(*self.inputs)
         finally:
