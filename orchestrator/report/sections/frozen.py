@@ -61,7 +61,7 @@ def _ranks(winner: Winner) -> Iterator[dict[str, Entry]]:
         scores = ordered[i].rung_scores
         yield {
             "Sweep": winner.name,
-            "Backbone": winner.model,
+            "Backbone": summary.model_name(ordered[i].params),
             "Rank": rank,
             "Configuration": params_text(ordered[i].params) or "as in the study",
             "Metric": cells.metric_name(summary.metric),

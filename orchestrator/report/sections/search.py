@@ -52,7 +52,8 @@ def _winning(winner: Winner) -> Iterator[Block]:
     ]
     if records:
         yield Table.of(f"{winner.name}-winning-values", "The winning values", records)
-    if ends := [f"{key} ({edge} end)" for key, edge in edges.items() if edge]:
+    ends = [f"{key} ({edge} end)" for key, edge in edges.items() if edge]
+    if ends and not winner.summary.study.is_portfolio:  # which aims at its largest size
         text = (
             f"{winner.name}: the winner is at the edge of the searched range for "
             f"{cells.joined(ends)}. A wider range, where there is one, may hold a better value; "
