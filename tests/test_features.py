@@ -70,10 +70,7 @@ def test_a_difficult_image_is_left_out_for_that_class_only():
 def test_one_pass_gives_both_layers(name, width):
     backbone = Backbone(FeatureOptions(name="features", backbone=name), Shape(3, 2, (64, 64)), {})
     layers = backbone.eval()(torch.ones(1, 3, 64, 64))
-    assert {key: each.shape[1] for key, each in layers.items()} == {
-        "penultimate": width,
-        "logits": 1000,
-    }
+    assert (layers["penultimate"].shape[1], layers["logits"].shape[1]) == (width, 1000)
 
 
 def test_features_are_extracted_once_for_all_layers_classifiers_and_folds(jobs, monkeypatch):

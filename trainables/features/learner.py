@@ -21,7 +21,7 @@ from trainables.models.catalogue import FeatureOptions
 from trainables.models.classifier import Classifier, channels_last, count_parameters
 from trainables.training.device import pick_device
 
-_FORMAT = 2  # of cached features
+_FORMAT = 3  # of cached features
 _HEAD_BATCH = 256
 # Rough costs of fitting, for the forecast.
 _LINEAR_SECONDS = 1e-7  # per image, feature and class
@@ -35,6 +35,11 @@ def _backbone(options: FeatureOptions, shape: Shape, weights: str) -> Classifier
     return channels_last(Classifier(network, shape.channels).to(pick_device().where)).eval()
 
 
+def _features_of(backbone: Classifier, pixels: torch.Tensor) -> dict[str, torch.Tensor]:
+    features = backbone.network(backbone.prepare(pixels), with_earlier=True)
+    return {layer: each.float() for layer, each in features.items()}
+
+
 def _checkpoint(head: torch.nn.Module) -> bytes:
     buffer = io.BytesIO()
     torch.save(head.state_dict(), buffer)
@@ -46,16 +51,15 @@ class FeatureLearner(Learner):
         super().__init__(job, link)
         assert isinstance(job.model, FeatureOptions)
         self.options = options = job.model
-        # The layer that says most about an image. The penultimate one comes with the logits.
-        self.widest = layer = "multi" if options.layer == "multi" else "penultimate"
+        layer = "multi" if options.layer == "multi" else "penultimate"  # which brings the logits
         body = FeatureOptions(
             name=options.name, backbone=options.backbone, input_size=options.input_size, layer=layer
         )
-        self.backbone = backbone = _backbone(body, self.dataset.shape, job.assets["weights"])
+        self.backbone = _backbone(body, self.dataset.shape, job.assets["weights"])
         self.extractor = CachedOutputs(
             activity=f"extracting features with {options.title}",
             key=(_FORMAT, job.assets["weights"], self.backbone.preprocessing, layer),
-            network=lambda pixels: {k: v.float() for k, v in backbone(pixels).items()},
+            network=functools.partial(_features_of, self.backbone),
             dataset=self.dataset,
             device=self.device,
             exact=False,
@@ -94,8 +98,8 @@ class FeatureLearner(Learner):
         return torch.cat([self.head(batch) for batch in batches]).cpu().numpy()
 
     def recrops(self, rows: np.ndarray) -> np.ndarray:
-        both = (self._extract(each, self.widest) for each in (self.development, rows))
-        return find_recrops(*both)
+        """The last layer alone would take two photos of one kind of scene for crops of one."""
+        return find_recrops(self._extract(self.development, "multi"), self._extract(rows, "multi"))
 
     def classifier(self) -> Classifier:
         backbone = self.backbone.network

@@ -19,7 +19,7 @@ _PSEUDOCOUNT = 0.1  # added to each count of votes, so that its logarithm is fin
 
 
 class Backbone(nn.Module):
-    """A pretrained network that returns its `multi` features, or else both of the other kinds."""
+    """A pretrained network that returns its features by `layer`. For `multi` it has no others."""
 
     def __init__(self, options: FeatureOptions, shape: Shape, assets: Assets) -> None:
         super().__init__()
@@ -37,26 +37,25 @@ class Backbone(nn.Module):
         elif self.multi:
             self.body.reset_classifier(0)  # type: ignore[operator]
 
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
+    def forward(self, images: Tensor, with_earlier: bool = False) -> dict[str, Tensor]:
+        """With another `layer`, `multi` has the earlier layers only if `with_earlier` asks."""
         if self.top is not None:
             pooled = self.body(images)
-            return (
-                {"multi": pooled}
-                if self.multi
-                else {"penultimate": pooled, "logits": self.top(pooled)}
-            )
-        maps, earlier = self._maps(images)
+            others = {} if self.multi else {"penultimate": pooled, "logits": self.top(pooled)}
+            return {"multi": pooled} | others
+        maps, earlier = self._maps(images, self.multi or with_earlier)
         pooled = self.body.forward_head(maps, pre_logits=True)
-        if self.multi:
-            return {"multi": torch.cat([pooled, *earlier], 1)}
-        return {"penultimate": pooled, "logits": self.body.forward_head(maps)}
+        outputs = {"multi": torch.cat([pooled, *earlier], 1)}
+        if not self.multi:
+            outputs |= {"penultimate": pooled, "logits": self.body.forward_head(maps)}
+        return outputs
 
-    def _maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The last feature maps, and for `multi` some (N, width) summaries of earlier ones.
+    def _maps(self, images: Tensor, with_earlier: bool) -> tuple[Tensor, list[Tensor]]:
+        """The last feature maps, and perhaps some (N, width) summaries of earlier ones.
 
         Earlier layers keep the textures and colours that the last has learned to ignore.
         """
-        if not (self.multi and hasattr(self.body, "forward_intermediates")):
+        if not (with_earlier and hasattr(self.body, "forward_intermediates")):
             return self.body.forward_features(images), []
         forward, count = self.body.forward_intermediates, len(self.body.feature_info)
         if not (isinstance(self.body, VisionTransformer) and self.body.num_prefix_tokens):

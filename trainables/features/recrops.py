@@ -4,6 +4,8 @@ Thumbnails miss these, but a pretrained network's features hardly change with th
 """
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 # A test image and its nearest development image are a recrop if, compared with their tenth
 # neighbours, they are at most 0.75 times as far apart and their cosine similarity is 0.35 higher.
@@ -30,18 +32,15 @@ def find_recrops(development: np.ndarray, test: np.ndarray) -> np.ndarray:
 
 
 def _whitened(development: np.ndarray, test: np.ndarray) -> list[np.ndarray]:
-    """PCA-whitened unit vectors, in which what many images share, such as a class, counts less."""
-    sample = development[:: len(development) // _SAMPLE + 1].astype(np.float64)
-    mean = sample.mean(0)
-    variances, axes = np.linalg.eigh(np.cov(sample, rowvar=False))
+    """Whitened unit vectors, in which what many images share, such as a class, counts less."""
+    sample = torch.tensor(development[:: len(development) // _SAMPLE + 1], dtype=torch.float32)
+    mean, covariance = sample.mean(0), torch.atleast_2d(sample.T.cov())
     # The mean variance is added, or the weakest directions, which are noise, would count most.
-    projection = (axes / np.sqrt(variances + max(variances.mean(), 1e-12))).astype(np.float32)
-    whitened = [
-        np.subtract(each, mean, dtype=np.float32) @ projection for each in (development, test)
-    ]
-    for each in whitened:
-        each /= np.maximum(np.linalg.norm(each, axis=1, keepdims=True), 1e-12)
-    return whitened
+    covariance.diagonal().add_(covariance.diagonal().mean().clamp(1e-12))
+    factor = torch.linalg.cholesky(covariance, upper=True)
+    centred = (torch.tensor(each, dtype=torch.float32) - mean for each in (development, test))
+    whitened = (torch.linalg.solve_triangular(factor, c, upper=True, left=False) for c in centred)
+    return [functional.normalize(each).numpy() for each in whitened]
 
 
 def _neighbours(queries: np.ndarray, known: np.ndarray, rank: int) -> list[np.ndarray]:
