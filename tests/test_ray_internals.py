@@ -108,6 +108,14 @@ def test_without_monitors():
         Node.start_log_monitor(None)
 
 
+def test_without_callback_statistics():
+    from ray.tune.tune import air_usage
+
+    assert "air_usage.tag_callbacks(callbacks)" in source("tune/tune.py")
+    with ray_internals.without_callback_statistics():
+        assert air_usage.tag_callbacks([object()]) is None
+
+
 def test_with_agent_ports(monkeypatch):
     passed_on = re.findall(r"self\._ray_params\.(\w+_port)\b", inspect.getsource(Node.start_raylet))
     of_agents = {name for name in passed_on if re.search("agent|metrics", name)}

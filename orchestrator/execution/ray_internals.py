@@ -130,6 +130,15 @@ def without_worker_notices() -> Iterator[None]:
 
 
 @contextmanager
+def without_callback_statistics() -> Iterator[None]:
+    """To count the kinds of callback, Tune would import MLflow, which takes it two seconds."""
+    from ray.air._internal import usage
+
+    with _replaced(usage, tag_callbacks=_do_nothing):
+        yield
+
+
+@contextmanager
 def without_tune_variables() -> Iterator[None]:
     """Tune would copy the driver's AWS keys to every worker, among other variables."""
     from ray.tune.execution import class_cache

@@ -265,6 +265,7 @@ def run_tune(
         with (
             environment(settings),
             ray_internals.without_worker_notices(),
+            ray_internals.without_callback_statistics(),
             ray_internals.without_tune_variables(),
             ray_internals.with_memory_kills_as_deaths(),
             warnings.catch_warnings(action="ignore"),
