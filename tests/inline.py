@@ -56,6 +56,12 @@ class NoBackgroundSync:
     def check_access(self):
         pass
 
+    def start(self):
+        pass
+
+    def cores(self):
+        return 0
+
     def follow(self, folder):
         pass
 

@@ -8,7 +8,12 @@ import numpy as np
 import pytest
 
 from orchestrator import api
+from orchestrator.run.deadline import Deadline
 from orchestrator.run.observer import Observer
+from orchestrator.search.cost_model import Work
+from orchestrator.search.portfolio import Portfolio
+from orchestrator.state.search_state import FoldScore, Rung, SearchState
+from orchestrator.study.space import Choices, Space
 from orchestrator.tracking.location import Location
 from orchestrator.tracking.reader import find_sweeps
 from tests import inline
@@ -222,3 +227,35 @@ def test_cached_features_do_not_make_a_larger_size_look_free(clock, empty_cache)
         api.run(study, name=backbone[5:], overrides=overrides)
     sweep, used = run_for(clock, study, 1500)
     assert (0, 64) in tried(sweep) and used <= 1
+
+
+def test_the_runs_own_publishing_is_not_taken_for_a_busy_machine():
+    deadline = Deadline(None, slots=2, publishing_cores=lambda: 2 / 3)
+    deadline.take_load(1.5)  # three processes on two cores
+    assert deadline.slowdown == pytest.approx(1)
+    deadline = Deadline(None, slots=2, publishing_cores=lambda: 0)
+    deadline.take_load(2)
+    assert deadline.slowdown == 2
+
+
+def test_work_under_way_may_take_the_time_that_was_kept_for_an_ensemble(clock):
+    needs = SimpleNamespace(state=SimpleNamespace(ended=None), committed=lambda: Work(20))
+    assert Deadline(clock.now + 16, sweeps=[needs]).behind
+    assert not Deadline(clock.now + 16, reserve=4, sweeps=[needs]).behind
+
+
+def test_other_heads_wait_until_no_other_features_can_take_the_lead():
+    backbones = Choices(choices=["a", "b"], default="a")
+    heads = Choices(choices=["kernel", "logistic"], default="kernel")
+    space = Space({"model.backbone": backbones, "model.classifier": heads}, {})
+    proposer, state = Portfolio(space, lambda params: True), SearchState([Rung(1, 1)], 100)
+
+    def finish(number, score):
+        state.record_score(number, 0, FoldScore(1, score, 0.5, done=True))
+
+    state.add(proposer.propose(state))
+    finish(0, 0.5)
+    state.add(proposer.propose(state))
+    assert proposer.propose(state) is None
+    finish(1, 0.9)
+    assert proposer.propose(state) == {"model.backbone": "b", "model.classifier": "logistic"}

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from orchestrator.run import latency_limit
-from orchestrator.run.constraints import size_filter
+from orchestrator.run.constraints import SizeFilter
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.observer import Observer
 from orchestrator.run.preparing import prepare
@@ -71,7 +71,8 @@ def limited(workspace):
     def limited(limit, deadline=None, **layer):
         study = write_study(search={"max_latency": limit}, **layer)
         (sweep,) = RunRequest([study]).sweeps(workspace)
-        return size_filter(prepare(sweep, workspace, Observer()), deadline)
+        prepared = prepare(sweep, workspace, Observer())
+        return SizeFilter(prepared, deadline or Deadline(None), print)
 
     return limited
 

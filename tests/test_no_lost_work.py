@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator import api
 from orchestrator.run.deadline import Deadline
-from orchestrator.run.finalization import MAX_TRIES
+from orchestrator.run.retries import MAX_TRIES
 from orchestrator.state.checkpoints import FoldLogits
 from tests import inline
 from tests.studies import write_model, write_study

@@ -17,6 +17,11 @@ RUSHED = -2  # likewise: fold 0, with its schedule squeezed into the time that a
 TRAIN_SAMPLE = 10_000  # training images that a winner is scored on, for its training metrics
 
 
+def split_fold(fold: int) -> int:
+    """The fold whose images and random numbers a job of this `fold` uses."""
+    return 0 if fold == RUSHED else fold
+
+
 class Rush(NamedTuple):
     seconds: float  # from the job's start: to train, and then to predict `images` images
     images: int

@@ -6,12 +6,14 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from itertools import chain
 
 from orchestrator.execution.cluster import open_cluster, run_slots
 from orchestrator.run.budget import candidate_budget, has_used_budget, most_trials
 from orchestrator.run.controller import Controller
 from orchestrator.run.deadline import Deadline
+from orchestrator.run.ensembles.choice import ENSEMBLE_SECONDS
 from orchestrator.run.ensembles.preparing import prepare_ensemble
 from orchestrator.run.environment import describe_environment
 from orchestrator.run.interrupts import Interrupts
@@ -26,10 +28,10 @@ from orchestrator.tracking.sync import BackgroundSync
 from orchestrator.wording import duration, plural
 from trainables.errors import SweepError, UnavailableError
 
-_ENSEMBLE_SECONDS = 4  # on idle cores, to choose its members and write its files
 # Fine-tuning is worth starting with time to pass so often through the images that its parent saw:
 # once for the frozen layers, and then for some epochs and the test.
 _FINE_TUNING_PASSES = 2.2
+_LEAST_FINE_TUNING_SECONDS = 16
 
 
 class RunCommand:
@@ -51,6 +53,7 @@ class RunCommand:
             self.ensembles = [each for each in sweeps if each.study.is_ensemble]
             waiting = self.prepare(sweeps)
             sync = BackgroundSync(self.workspace, self.observer.note, urgent=self.ends is not None)
+            self.deadline.publishing_cores = sync.cores
             stages = self._stages(waiting, stack.enter_context(sync))
             if (first := next(stages, None)) is not None:
                 demand = self.demand([each for each in waiting if not self._spent(each)])
@@ -72,7 +75,7 @@ class RunCommand:
             again = self._with_a_parent([each for each in again if each.name in later], ran)
             waiting = self.prepare(again)
         for sweep in self.ensembles:
-            self.deadline.at = self.ends
+            self.deadline.at, self.deadline.reserve = self.ends, 0
             costs = {name: each.costs for name, each in self.ran.items()}
             ensemble = prepare_ensemble(sweep, self.workspace, self.observer, self.deadline, costs)
             if ensemble is not None:
@@ -89,6 +92,7 @@ class RunCommand:
         if not (stage := [each for each in stage if not self._spent(each)]):
             return
         sync.check_access()
+        sync.start()
         for prepared in stage:
             candidates = candidate_budget(prepared, self.request.seconds)
             self.observer.note(introduce(prepared, candidates))
@@ -105,9 +109,9 @@ class RunCommand:
         claims = [
             each for each in waiting if each.sweep.name in names or not each.sweep.uses_spare_time
         ]
-        ends, now = self.ends, time.monotonic()
-        if self.ensembles and not stage[0].study.is_ensemble:
-            ends -= _ENSEMBLE_SECONDS * self.deadline.slowdown
+        reserving = bool(self.ensembles) and not stage[0].study.is_ensemble
+        self.deadline.reserve = reserving * ENSEMBLE_SECONDS * self.deadline.slowdown
+        ends, now = self.ends - self.deadline.reserve, time.monotonic()
         self.deadline.at = now + (ends - now) * len(stage) / len(claims)
 
     def _has_time_for(self, sweep: Sweep) -> bool:
@@ -115,7 +119,7 @@ class RunCommand:
         parent = self.workspace.folder(sweep.study.parent or "")
         if not sweep.uses_spare_time or self.ends is None or not parent.exists:
             return True
-        state, self.deadline.at = parent.state(), self.ends
+        state = parent.state()
         if (best := state.best()) is None or self.workspace.folder(sweep.name).exists:
             return True
         if (ran := self.ran.get(parent.name)) is not None:
@@ -123,12 +127,12 @@ class RunCommand:
         else:
             per_image = best.latency_ms / 1000 / (os.cpu_count() or 1)
         images = state.about.images.train + state.about.images.test
-        needed = _FINE_TUNING_PASSES * images * per_image
-        if (needed := max(needed, 4 * _ENSEMBLE_SECONDS)) > self.deadline.left:
+        needed = max(_FINE_TUNING_PASSES * images * per_image, _LEAST_FINE_TUNING_SECONDS)
+        if not (fits := needed <= replace(self.deadline, at=self.ends).left):
             self.observer.note(
                 f"{sweep.name} is left for a run with more time: it needs {duration(needed)}."
             )
-        return needed <= self.deadline.left
+        return fits
 
     def _with_a_parent(self, sweeps: list[Sweep], ran: list[str]) -> list[Sweep]:
         """Those whose parent has just failed would otherwise train on its defaults."""
@@ -191,7 +195,7 @@ class RunCommand:
             # On a full disk this fails, but a sweep with no recorded end counts as interrupted too.
             with suppress(sqlite3.OperationalError):
                 sweep.end("interrupted")
-            sweep.ledger.close()
+            sweep.writer.ledger.close()
 
 
 def introduce(prepared: Prepared, candidates: int | None) -> str:

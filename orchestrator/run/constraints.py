@@ -64,11 +64,3 @@ class SizeFilter:
                 built = build_classifier(options, self.prepared.dataset.shape, code)
                 return count_parameters(built)
         return 0
-
-
-def size_filter(
-    prepared: Prepared,
-    deadline: Deadline | None = None,
-    note: Callable[[str], None] = lambda text: None,
-) -> SizeFilter:
-    return SizeFilter(prepared, deadline or Deadline(None), note)

@@ -137,7 +137,8 @@ class Controller:
             limit = max(self.deadline.at - time.monotonic(), 0)
             left = limit if left is None else min(left, limit)
         progress = [
-            SweepProgress(s.state, None if s.is_portfolio else s.candidates) for s in sweeps
+            SweepProgress(s.state, None if s.prepared.study.is_portfolio else s.candidates)
+            for s in sweeps
         ]
         return Overview(progress, time.monotonic() - self.started, left)
 
@@ -147,7 +148,7 @@ class Controller:
 
     def _keep_to_deadline(self) -> None:
         sweeps, deadline = self._open(), self.deadline
-        if deadline.at is None or any(sweep.probing or not sweep.probed for sweep in sweeps):
+        if deadline.at is None or not all(sweep.probe.over for sweep in sweeps):
             return
         while deadline.behind and any(sweep.postpone_extraction() for sweep in sweeps):
             pass
@@ -166,7 +167,7 @@ class Controller:
         running = Counter(each.assignment.sweep for each in self.busy.values())
 
         def turn(sweep: SweepRun) -> tuple[bool, bool, float]:
-            timed = sweep.probed or sweep.costs.epoch_seconds is not None
+            timed = sweep.probe.started or sweep.costs.epoch_seconds is not None
             if not sweep.prepared.study.has_epochs and sweep.candidates is not None:
                 return timed, False, 0
             return timed, True, self.slot_seconds[sweep.name] + running[sweep.name]
@@ -187,7 +188,7 @@ class Controller:
     def _work_left(self, sweep: SweepRun) -> Work | None:
         if sweep.finalization or self.deadline.hurried:
             return sweep.costs.leader_alone()
-        if sweep.candidates is None or sweep.is_portfolio:
+        if sweep.candidates is None or sweep.prepared.study.is_portfolio:
             return None
         return sweep.costs.whole_search(sweep.candidates)
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from orchestrator.search.cost_model import CostModel, TimeLimit, Work, combine
@@ -22,16 +23,18 @@ _LEAST_SCORED = 500  # images
 class Deadline:
     at: float | None  # on the monotonic clock
     seconds: float = 0  # the whole of --time
+    reserve: float = 0  # seconds after `at` that are kept for an ensemble, which can be left out
     slots: int = 1
     sweeps: list[CostModel] = field(default_factory=list)
     hurried: bool = False  # only each sweep's leader goes on
     loads: deque[float] = field(default_factory=lambda: deque(maxlen=12))
+    publishing_cores: Callable[[], float] = lambda: 0  # what the run itself uses beside its slots
 
     @property
     def slowdown(self) -> float:
         """How many times as long work has lately taken, because the cores are shared.
 
-        It is the lower quartile, as a burst such as our own publishing is soon over.
+        It is the lower quartile, as a burst is soon over.
         """
         return min(sorted(self.loads or [1.0])[len(self.loads) // 4], _MOST_SLOWDOWN)
 
@@ -43,19 +46,21 @@ class Deadline:
 
     @property
     def grace(self) -> float:
-        return max(_GRACE_SECONDS, _GRACE_SHARE * self.seconds)
+        return max(_GRACE_SECONDS, _GRACE_SHARE * self.seconds) + self.reserve
 
     def take_load(self, slowdown: float) -> None:
-        self.loads.append(max(slowdown, 1))
+        """Publishing is left out of it: that is busiest at the start, just when plans are made."""
+        share = 1 / slowdown + self.publishing_cores() / max(self.slots, 1)
+        self.loads.append(max(1 / share, 1))
         for sweep in self.sweeps:
             sweep.slowdown = self.slowdown
 
-    def limit_for(self, sweep: CostModel, share: float = 1) -> TimeLimit | None:
+    def limit_for(self, sweep: CostModel) -> TimeLimit | None:
         """With time set aside for the other sweeps to end with a winner."""
         if self.at is None:
             return None
         others = combine([each.committed() for each in self._open() if each is not sweep])
-        return TimeLimit(share * self.left, self.slots, sweep, others)
+        return TimeLimit(self.left, self.slots, sweep, others)
 
     @property
     def behind(self) -> bool:

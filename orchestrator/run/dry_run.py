@@ -9,7 +9,8 @@ from orchestrator.execution.machine import Machine, plan_machine, this_machine
 from orchestrator.execution.slots import Resources
 from orchestrator.run.budget import candidate_budget, has_used_budget
 from orchestrator.run.command import RunCommand, introduce
-from orchestrator.run.constraints import SizeFilter, size_filter
+from orchestrator.run.constraints import SizeFilter
+from orchestrator.run.deadline import Deadline
 from orchestrator.run.observer import forecast_text, shortening_text
 from orchestrator.run.preparing import Prepared
 from orchestrator.run.probing import make_probe, take_probe
@@ -69,7 +70,7 @@ def dry_run(command: RunCommand) -> DryRun:
     notices: dict[str, None] = {}
     for each in prepared:
         candidates = candidate_budget(each, request.seconds)
-        accepts = size_filter(each, note=command.observer.note)
+        accepts = SizeFilter(each, Deadline(None), command.observer.note)
         probe = make_probe(each, accepts, candidates)
         timing, new_notices = _time(probe, machine)
         notices |= dict.fromkeys(new_notices)

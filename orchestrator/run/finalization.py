@@ -29,8 +29,6 @@ from trainables.jobs import (
 )
 from trainables.metrics import merit
 
-MAX_TRIES = 3  # of each job
-
 WinnerResult = TrainResult | RushedResult | EvaluationResult | ArtifactsResult
 
 
@@ -68,9 +66,8 @@ class Finalization:
             return final, final.fold
         if self.test is None:
             split, published = self.prepared.split, self.prepared.study.data.name is not None
-            rows = np.concatenate([split.validation(f) for f in range(len(self.folds))])[
-                :: final.stride
-            ]
+            validated = np.concatenate([self.prepared.rows(fold)[1] for fold in self.folds])
+            rows = validated[:: final.stride]
             logits = np.concatenate([each for each in self.logits.values() if each is not None])
             job = EvaluationJob(final, split.fold_ids, rows, logits, published, self.train_sample)
             return job, final.fold

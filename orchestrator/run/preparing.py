@@ -30,7 +30,7 @@ from trainables.data.loading import Fit, load_dataset
 from trainables.data.published import PUBLISHED
 from trainables.data.splits import Split, make_split
 from trainables.errors import InputError, UnavailableError
-from trainables.jobs import REFIT, RUSHED, TrainJob
+from trainables.jobs import REFIT, TrainJob, split_fold
 from trainables.models.options import ModelOptions
 from trainables.training.recipe import Recipe
 
@@ -44,30 +44,30 @@ class Assets:
     def __init__(self, study: Study) -> None:
         self._fetched: dict[Hashable, dict[str, str]] = {}
         self.missing: dict[str, str] = {}  # searched backbones that cannot be had, and why
-        self._fetch_backbones(study)
-        first = {BACKBONE: self._backbones(study)[0]} if self.missing else {}
+        first = self._fetch_backbones(study)
         self.code = self.of(study.candidate(first)[0]).get("code")
         self.recipe_code = store_functions(study.functions)
-        # Fetch for every searched model choice too, so that missing weights fail before any
-        # training.
+        # Every other searched choice too, so that missing weights fail before any training.
         for key, dimension in study.space.dimensions.items():
-            for choice in getattr(dimension, "choices", ()) if key.startswith("model.") else ():
-                if key != BACKBONE or choice in self._backbones(study):
+            if key.startswith("model.") and key != BACKBONE:
+                for choice in getattr(dimension, "choices", ()):
                     self.of(study.candidate(first | {key: choice})[0])
 
-    def _backbones(self, study: Study) -> list[str]:
-        choices = getattr(study.space.dimensions.get(BACKBONE), "choices", [])
-        return [each for each in choices if str(each) not in self.missing]
+    def _fetch_backbones(self, study: Study) -> Params:
+        """The search does without those that cannot be downloaded, if any other can.
 
-    def _fetch_backbones(self, study: Study) -> None:
-        """The search does without those that cannot be downloaded, if any other can."""
-        for backbone in self._backbones(study) if study.model["name"] == "features" else ():
+        Returns the values that replace a missing default.
+        """
+        choices = getattr(study.space.dimensions.get(BACKBONE), "choices", [])
+        for backbone in choices:
             try:
                 self.of(study.candidate({BACKBONE: backbone})[0])
             except UnavailableError as error:
                 self.missing[backbone] = str(error)
-                if not self._backbones(study):
+                if len(self.missing) == len(choices) or study.model["name"] != "features":
                     raise
+        had = [each for each in choices if each not in self.missing]
+        return {BACKBONE: had[0]} if self.missing else {}
 
     def of(self, model: ModelOptions) -> dict[str, str]:
         if model.assets_key not in self._fetched:
@@ -139,7 +139,7 @@ class Prepared:
         """Those to train on, and those to validate on."""
         if fold == REFIT:
             return self.split.development, np.empty(0, int)
-        fold = 0 if fold == RUSHED else fold
+        fold = split_fold(fold)
         return self.split.train(fold), self.split.validation(fold)
 
     def train_job(self, params: Params, fold: int, epochs: int) -> TrainJob:

@@ -1,18 +1,42 @@
-"""Choosing the candidates that are timed before a search, for its forecast."""
+"""The probe: timing a few candidates before a search, for its forecast and its deadline."""
 
 import math
 from collections.abc import Callable
 
 from orchestrator.run.preparing import Prepared
+from orchestrator.run.retries import MAX_TRIES
 from orchestrator.search.cost_model import CostModel
 from orchestrator.search.portfolio import Portfolio
 from orchestrator.search.sampler import Sampler
 from orchestrator.state.search_state import SearchState
 from orchestrator.study.schema import BACKBONE
 from orchestrator.study.space import Params
-from trainables.jobs import ProbeJob, ProbeResult
+from trainables.jobs import Failure, Job, Message, ProbeJob, ProbeResult, Result
 
 _PROBED = 8  # candidates at most
+_NOT_THE_MODELS = ("bad GPU", "lost", "out of memory")  # after which a probe is tried again
+
+
+class Probe:
+    """Where a running sweep's probe stands."""
+
+    def __init__(self, costs: CostModel) -> None:
+        self.costs = costs
+        self.started = self.running = False
+        self._failures = 0
+
+    @property
+    def over(self) -> bool:
+        return self.started and not self.running
+
+    def receive(self, job: Job, message: Message) -> None:
+        """If the model failed, the first trial will fail too, and say why."""
+        self.running &= not isinstance(message, Result)
+        if isinstance(message, ProbeResult) and isinstance(job, ProbeJob):
+            take_probe(self.costs, job, message)
+        elif isinstance(message, Failure) and message.kind in _NOT_THE_MODELS:
+            self._failures += message.kind != "bad GPU"
+            self.started = self._failures >= MAX_TRIES
 
 
 def make_probe(

@@ -6,6 +6,7 @@ from typing import Literal
 from orchestrator.execution.contract import Assignment, Slot
 from trainables.jobs import Failure
 
+MAX_TRIES = 3  # of a probe, and of each job that finalizes a winner
 MAX_LOSSES = 5  # of one trial's worker, with no epoch gained in between
 _LOSSES_BEFORE_MORE_ROOM = 3
 

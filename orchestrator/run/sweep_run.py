@@ -2,37 +2,34 @@
 
 import errno
 import os
-import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.execution.contract import Assignment, Slot
 from orchestrator.run.budget import least_candidates
-from orchestrator.run.constraints import size_filter
+from orchestrator.run.constraints import SizeFilter
 from orchestrator.run.deadline import Deadline
-from orchestrator.run.finalization import MAX_TRIES, Finalization, WinnerResult
+from orchestrator.run.early_refits import EarlyRefits
+from orchestrator.run.finalization import Finalization, WinnerResult
 from orchestrator.run.observer import shortening_text
 from orchestrator.run.preparing import Prepared
-from orchestrator.run.probing import make_probe, take_probe
-from orchestrator.run.retries import Remedy, Retries
+from orchestrator.run.probing import Probe, make_probe
+from orchestrator.run.retries import MAX_TRIES, Remedy, Retries
+from orchestrator.run.sweep_writer import SweepWriter
 from orchestrator.search.cost_model import CostModel
 from orchestrator.search.ladder import Promote, Train
 from orchestrator.search.portfolio import Portfolio
 from orchestrator.search.sampler import Sampler
 from orchestrator.search.scheduler import Budget, Finish, Propose, Scheduler, Wait
-from orchestrator.state.checkpoints import Checkpoints, FoldLogits
 from orchestrator.state.search_state import RUSH
 from orchestrator.state.summary import SweepStatus
-from orchestrator.state.sweep_state import SweepState
 from orchestrator.study.space import Params
 from trainables import jobs
 from trainables.metrics import merit
 
 HOPELESS_AFTER = 5  # failed candidates, with no success
-_BYTES_PER_WEIGHT = 5  # of a finished trial's checkpoint, with some to spare
 _TIMED_TRAIN_SAMPLE = 500  # images for the training metrics, when a deadline counts
-_NOT_THE_MODELS = ("bad GPU", "lost", "out of memory")  # after which a probe is tried again
 _BUDGET = ("candidates", "seconds")  # in a `started` event
 
 
@@ -46,15 +43,13 @@ class SweepRun:
     ) -> None:
         self.prepared, self.candidates, self.deadline = prepared, candidates, deadline
         self.name, self.note = prepared.about.name, note
-        if prepared.stored is None:
-            prepared.create()
-        self.ledger = prepared.folder.ledger()
-        self.state = state = prepared.stored or SweepState.read(self.ledger)
-        study, self.accepts = prepared.study, size_filter(prepared, deadline, note)
-        self.is_portfolio = study.is_portfolio
+        self.writer = SweepWriter(prepared)
+        self.state = state = self.writer.state
+        self.checkpoints = self.writer.checkpoints
+        study, self.accepts = prepared.study, SizeFilter(prepared, deadline, note)
         self.scheduler = Scheduler(
             Portfolio(study.space, self.accepts, self._fits)
-            if self.is_portfolio
+            if study.is_portfolio
             else Sampler(study.space, study.search, self.accepts)
         )
         self.costs = CostModel(state)
@@ -64,23 +59,11 @@ class SweepRun:
             self.costs.train_sample = _TIMED_TRAIN_SAMPLE
         self.ending = state.full_ending
         deadline.sweeps.append(self.costs)
-        self.checkpoints = Checkpoints(
-            prepared.folder.path,
-            study.search.checkpoint_gb * 1e9,
-            lambda number: (number not in state.unfinished, state.candidates[number].rank),
-        )
-        self.logits = FoldLogits(prepared.folder.path)
         self.retries = Retries()
-        self.probed = False  # whether the probe has been handed out
-        self.failed_probes = 0
-        self.probing = False  # whether it is still running
-        self.refitted_ahead: set[int] = set()  # candidates whose refit has been handed out early
+        self.probe = Probe(self.costs)
+        self.refits = EarlyRefits(prepared, state, self.checkpoints)
         self.finalization: Finalization | None = None
         self.first_failure: jobs.Failure | None = None
-
-    def log(self, kind: str, **data: Any) -> None:
-        """Every change of the state is written to the ledger first."""
-        self.state.apply(self.ledger.append(kind, data))
 
     def start(self, **facts: Any) -> None:
         """After a run that failed, retry its winner's finalizing, or else its failed candidates."""
@@ -90,10 +73,12 @@ class SweepRun:
         if ranges := self.prepared.new_ranges:
             facts |= {"ranges": ranges, "least_candidates": least_candidates(self.prepared)}
         facts["validation_size"] = self.prepared.validation_size
-        self.log("started", candidates=self.candidates, **facts)
+        self.writer.log("started", candidates=self.candidates, **facts)
         for candidate in self.state.candidates if retry else ():
             if candidate.failure == "failed":
-                self.log("pardoned", number=candidate.number)  # the ledger's name for a retry
+                self.writer.log(
+                    "pardoned", number=candidate.number
+                )  # the ledger's name for a retry
         same_budget = all(before.get(key) == self.state.started[key] for key in _BUDGET)
         if failed and winner is not None and same_budget and not ranges:
             self.scheduler.limited_by_time = ended["out_of_time"]
@@ -102,7 +87,7 @@ class SweepRun:
     def end(self, status: SweepStatus, error: str | None = None) -> None:
         if self.state.ended is None:
             out_of_time = self.scheduler.limited_by_time or self.budget.hurried
-            self.log("ended", state=status, error=error, out_of_time=out_of_time)
+            self.writer.log("ended", state=status, error=error, out_of_time=out_of_time)
 
     @property
     def budget(self) -> Budget:
@@ -115,11 +100,8 @@ class SweepRun:
     def postpone_extraction(self) -> bool:
         """Give up the newest candidate that still lacks its features, unless it leads."""
         state = self.state
-        waiting = [
-            number
-            for number in state.unfinished - {state.leader}
-            if self.is_portfolio and self.costs.setup_seconds(state.candidates[number].params)
-        ]
+        others = state.unfinished - {state.leader} if self.prepared.study.is_portfolio else ()
+        waiting = [n for n in others if self.costs.setup_seconds(state.candidates[n].params)]
         if waiting:
             state.postpone(max(waiting))
             self.scheduler.limited_by_time = True
@@ -134,14 +116,18 @@ class SweepRun:
         if finalizing and (ending.refit or not finalizing.ending.refit):
             return  # the folds are done, so only the refit can still be left out
         if ending.refit != self.ending.refit:
-            self.refitted_ahead.clear()
+            self.refits.started.clear()
         if self.ending == self.state.full_ending != ending:
             self.note(f"{self.name}: {shortening_text(self.deadline.shortest())}")
         self.ending, self.finalization = ending, None
 
     def _fits(self, params: Params, share: float) -> bool:
-        limit = self.deadline.limit_for(self.costs, share)
-        fits = limit is None or limit.allows(len(self.state.candidates), 0, params)
+        """Whether it can be finished in time, with its features in this share of what is left."""
+        if (limit := self.deadline.limit_for(self.costs)) is None:
+            return True
+        features = self.costs.setup_seconds(params) + self.costs.extracting_seconds(params)
+        fits = features / max(limit.slots, 1) <= share * limit.seconds
+        fits &= limit.allows(len(self.state.candidates), 0, params)
         self.scheduler.limited_by_time |= not fits
         return fits
 
@@ -149,21 +135,22 @@ class SweepRun:
 
     def next_job(self) -> Assignment | None:
         timed = self.deadline.at is not None
-        if not self.probed and (timed or self.costs.epoch_seconds is None):
-            self.probed = self.probing = True
-            return Assignment(make_probe(self.prepared, self.accepts, self.candidates), self.name)
-        if self.probing and timed and self.is_portfolio:  # whose proposals depend on the timings
-            return None
-        self.scheduler.space_used_up &= not self.is_portfolio  # new scores or time bring new ideas
-        if (refit := self._shortened_refit()) is not None:
+        if not self.probe.started and (timed or self.costs.epoch_seconds is None):
+            job = make_probe(self.prepared, self.accepts, self.candidates)
+            self.probe.started = self.probe.running = True
+            return Assignment(job, self.name)
+        if self.probe.running and timed and self.prepared.study.is_portfolio:
+            return None  # its proposals depend on the timings
+        shortened = self.budget.folds is not None and self.finalization is None
+        if shortened and self.ending.refit and (refit := self.refits.start_for_leader()):
             return refit
         while self.state.ended is None and self.finalization is None:
             budget = replace(self.budget, time=self.deadline.limit_for(self.costs))
             match self.scheduler.decide(self.state, budget):
                 case Propose(params):
-                    self.log("proposed", number=len(self.state.candidates), params=params)
+                    self.writer.log("proposed", number=len(self.state.candidates), params=params)
                 case Promote(number, rung, audit):
-                    self.log("promoted", number=number, rung=rung, audit=audit)
+                    self.writer.log("promoted", number=number, rung=rung, audit=audit)
                 case Train() as trial:
                     return self._trial(trial)
                 case Wait():
@@ -176,7 +163,8 @@ class SweepRun:
         trial = self.scheduler.work_ahead(self.state, self.budget, leader_only)
         if trial is not None:
             return self._trial(trial)
-        return self._refit_ahead(self.scheduler.likely_winner(self.state))
+        likely = self.scheduler.likely_winner(self.state)
+        return self.refits.start(likely) if self.ending.refit else None
 
     def wants(self, assignment: Assignment) -> bool:
         """Whether a running job is worth carrying on with."""
@@ -205,46 +193,15 @@ class SweepRun:
         self.state.running[number, fold] = 0
         return Assignment(job, self.name, number, fold, params)
 
-    def _shortened_refit(self) -> Assignment | None:
-        """When time is short it comes straight after fold 0, as further folds can be left out."""
-        state, leader = self.state, self.state.leader
-        if self.budget.folds is None or self.finalization is not None or leader is None:
-            return None
-        begun = (leader, 0) in state.running or state.candidates[leader].trial(0).done
-        return self._refit_ahead(leader) if begun else None
-
-    def _refit_ahead(self, number: int | None) -> Assignment | None:
-        """Finalizing finds its checkpoint, or trains the refit itself if this one fails."""
-        if number is None or number in self.refitted_ahead or not self.ending.refit:
-            return None
-        if (number, jobs.REFIT) in self.state.running:  # cancelled, but not yet ended
-            return None
-        params, epochs = self.state.candidates[number].params, self.prepared.study.epochs
-        job = self.prepared.train_job(params, jobs.REFIT, epochs)
-        if job.recipe.patience is not None or not self.prepared.study.has_epochs:
-            return None  # its length depends on the folds, or it takes no time
-        weights = self.state.candidates[number].parameters or 0
-        if self.checkpoints.budget <= _BYTES_PER_WEIGHT * weights:
-            return None  # it could not be kept
-        self.refitted_ahead.add(number)
-        self.state.running[number, jobs.REFIT] = 0
-        job = replace(job, checkpoint=self.checkpoints.load(number, jobs.REFIT), keep_weights=True)
-        return Assignment(job, self.name, number, jobs.REFIT)
-
     def _finish_search(self, winner: int | None) -> None:
         if winner is None:
             self._give_up("no candidate could be trained")
         elif self.state.would_improve(winner, self.ending):
-            if (
-                self.state.candidates[winner].trial(0).epochs
-                > self.state.last_rush(winner)["epochs"]
-                > 0
-            ):
+            candidate = self.state.candidates[winner]
+            if candidate.trial(0).epochs > self.state.last_rush(winner)["epochs"] > 0:
                 self.checkpoints.drop(winner, jobs.RUSHED)  # fold 0's own has come further
-            candidate, sample = self.state.candidates[winner], self.costs.train_sample
-            self.finalization = Finalization(
-                self.prepared, candidate, self.ending, self.checkpoints, self.logits, sample
-            )
+            stored, sample = (self.checkpoints, self.writer.logits), self.costs.train_sample
+            self.finalization = Finalization(self.prepared, candidate, self.ending, *stored, sample)
         else:
             self.end("finished")
 
@@ -270,7 +227,7 @@ class SweepRun:
         if isinstance(message, jobs.Failure) and message.kind == "disk full":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), message.reason)
         if number is None:
-            self._take_probe(assignment.job, message)
+            self.probe.receive(assignment.job, message)
             return None
         if isinstance(message, jobs.Snapshot) and message.mid_epoch:
             further = self.state.running[number, fold] > self.state.last_rush(number)["epochs"]
@@ -304,23 +261,13 @@ class SweepRun:
         closing = self.state.ended is not None or self.finalization or self.budget.hurried
         return self.wants(assignment) or not (closing or self.state.candidates[number].failure)
 
-    def _take_probe(self, job: jobs.Job, message: jobs.Message) -> None:
-        """If it failed, the first trial will fail too, and say why."""
-        self.probing &= not isinstance(message, jobs.Result)
-        if isinstance(message, jobs.ProbeResult) and isinstance(job, jobs.ProbeJob):
-            take_probe(self.costs, job, message)
-        elif isinstance(message, jobs.Failure) and message.kind in _NOT_THE_MODELS:
-            self.failed_probes += message.kind != "bad GPU"
-            self.probed = self.failed_probes >= MAX_TRIES
-
     def _take_epoch(
         self, assignment: Assignment, number: int, epoch: jobs.Epoch, shared: bool
     ) -> None:
         fold = assignment.fold
         if epoch.number > self.state.candidates[number].trial(fold).epochs:  # not trained again
             self.retries.progressed(assignment)
-            facts = {"seconds": epoch.seconds, "shared": shared, "metrics": epoch.metrics}
-            self.log("epoch", number=number, fold=fold, epoch=epoch.number, **facts)
+            self.writer.write_epoch(number, fold, epoch, shared)
 
     def _take_result(self, number: int, fold: int, result: WinnerResult) -> None:
         trained = result.trained if isinstance(result, jobs.RushedResult) else result
@@ -331,40 +278,14 @@ class SweepRun:
                 self.end("finished")
                 return
         if isinstance(trained, jobs.TrainResult):
-            self._store(number, fold, trained)
+            scored = self.finalization is None and fold != jobs.REFIT
+            self.writer.write_trial(number, fold, trained, scored)
         if self.finalization is not None:
             self.finalization.take(fold, result)
             self.costs.trained = self.finalization.weights is not None
             if self.finalization.artifacts is not None:
-                self._record_winner(self.finalization)
-
-    def _store(self, number: int, fold: int, result: jobs.TrainResult) -> None:
-        if result.logits is not None:
-            self.logits.save(number, fold, result.logits)
-        if result.checkpoint is not None:
-            self.checkpoints.save(number, fold, result.checkpoint)
-        if self.finalization is None and fold != jobs.REFIT:
-            facts = {k: v for k, v in vars(result).items() if k not in ("logits", "checkpoint")}
-            self.log("result", number=number, fold=fold, **facts)
-        if result.checkpoint is None and result.done:
-            self.checkpoints.drop(number, fold)
-
-    def _record_winner(self, finalization: Finalization) -> None:
-        former, number = self.state.winner_key, finalization.winner.number
-        facts = finalization.write_files(revision=self.state.winners.count(number))
-        if finalization.ending == self.state.full_ending:
-            self.log("won", **facts)
-            self.checkpoints.drop(number, jobs.REFIT)
-            self.checkpoints.drop(number, jobs.RUSHED)
-        else:  # a run with more time goes on from its checkpoints
-            earlier = (
-                self.state.last_rush(number)["training_seconds"]
-                or finalization.winner.trial(0).seconds
-            )
-            self.log("won", **facts, **finalization.shortcuts(earlier))
-        if former is not None:
-            shutil.rmtree(self.prepared.folder.winner(former), ignore_errors=True)
-        self.end("finished")
+                self.writer.write_winner(self.finalization)
+                self.end("finished")
 
     def _take_failure(self, number: int, fold: int, failure: jobs.Failure) -> None:
         if self.finalization and fold == jobs.RUSHED and self.finalization.weights is None:
@@ -389,11 +310,7 @@ class SweepRun:
             self.end("failed", f"{problem}\n{failure.traceback}".strip())
 
     def _blame(self, number: int, fold: int, failure: jobs.Failure) -> None:
-        status = "diverged" if failure.kind == "diverged" else "failed"
-        facts = {"reason": failure.reason, "traceback": failure.traceback}
-        self.log("failed", number=number, fold=fold, state=status, **facts)
-        if status == "diverged":  # a failed one may be retried, and then goes on from there
-            self.checkpoints.drop_candidate(number)
+        self.writer.write_failure(number, fold, failure)
         self.first_failure = self.first_failure or failure
         first = [candidate.failure for candidate in self.state.candidates[:HOPELESS_AFTER]]
         if first == ["failed"] * HOPELESS_AFTER and not self.state.results:

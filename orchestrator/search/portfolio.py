@@ -16,13 +16,15 @@ _FIRST_SHARE = 1 / 3  # of the time, for the first candidate, which is there to 
 
 
 class Portfolio:
+    runs_out = False  # new scores, or time that is freed, bring new proposals
+
     def __init__(
         self,
         space: Space,
         accepts: Callable[[Params], bool],
         fits: Callable[[Params, float], bool] = lambda params, share: True,
     ) -> None:
-        """`fits` says whether a candidate can be finished within a share of the time left."""
+        """`fits` says whether there is time for a candidate, whose features may take a share."""
         self.space, self.accepts, self.fits = space, accepts, fits
         self.defaults = space.defaults()
         self.backbones = self._choices(BACKBONE)
@@ -32,7 +34,7 @@ class Portfolio:
         tried = [each.params for each in state.candidates]
         if state.leader is None:
             return self._first(tried)
-        further = (*self._larger(state), *self._other_heads(state.candidates[state.leader].params))
+        further = (*self._larger(state), *self._other_heads(state, state.leader))
         new = (each for each in further if each not in tried)
         return next((each for each in new if self.accepts(each) and self.fits(each, 1)), None)
 
@@ -71,10 +73,10 @@ class Portfolio:
             sizes = (size for size in self.sizes if _side(size) >= worthwhile)
             yield from (self._at(backbone, size) for size in sizes)
 
-    def _other_heads(self, leader: Params) -> Iterator[Params]:
-        """The other searched values, on the leader's features."""
-        features = leader.get(BACKBONE), leader.get(SIZE)
-        return (p for p in self.space.points() if (p.get(BACKBONE), p.get(SIZE)) == features)
+    def _other_heads(self, state: SearchState, leader: int) -> Iterator[Params]:
+        """The other searched values on the leader's features, once no others can overtake those."""
+        features = {_features(state.candidates[n].params) for n in {leader, *state.unfinished}}
+        return (each for each in self.space.points() if {_features(each)} == features)
 
     def _at(self, backbone: str | None, size: Any) -> Params:
         values = {BACKBONE: backbone, SIZE: size}
@@ -85,6 +87,10 @@ class Portfolio:
         if (dimension := self.space.dimensions.get(key)) is None:
             return [None]
         return [dimension.point(index) for index in range(int(dimension.count))]
+
+
+def _features(params: Params) -> str:
+    return repr([params.get(BACKBONE), params.get(SIZE)])
 
 
 def _side(size: int | None) -> int:

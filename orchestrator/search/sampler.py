@@ -24,6 +24,8 @@ _GUIDED_TRIES, _RANDOM_TRIES, _LISTED_TRIES = 8, 200, 2000
 
 
 class Sampler:
+    runs_out = True
+
     def __init__(self, space: Space, search: Search, accepts: Callable[[Params], bool]) -> None:
         self.space, self.search, self.accepts = space, search, accepts
         self.distributions = {key: _distribution(each) for key, each in space.dimensions.items()}

@@ -32,8 +32,10 @@ Decision = Train | Promote | Propose | Wait | Finish
 
 
 class Proposer(Protocol):
+    runs_out: bool  # whether it has no more proposals, ever, once it has had none
+
     def propose(self, state: SearchState) -> Params | None:
-        """Values that no candidate has had, or None when the space is used up."""
+        """Values that no candidate has had, or None if it has none."""
 
     def shortfalls(self, state: SearchState) -> dict[int, float]:
         """How far each candidate's first score lies below what the others' predict for it."""
@@ -153,7 +155,7 @@ class Scheduler:
         if state.leader is not None and not self._has_time(budget, count, 0):
             return None
         if (params := self.sampler.propose(state)) is None:
-            self.space_used_up = True
+            self.space_used_up = self.sampler.runs_out
             return None
         return Propose(params)
 

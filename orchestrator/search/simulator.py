@@ -16,6 +16,8 @@ Trainer = Callable[[Train], tuple[FoldScore | None, float]]
 class BlankSampler:
     """For simulations in which a candidate's number alone settles its scores."""
 
+    runs_out = False
+
     def propose(self, state: SearchState) -> Params:
         return {}
 

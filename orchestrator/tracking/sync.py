@@ -11,6 +11,8 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Literal, Self
 
+import psutil
+
 from orchestrator.state.workspace import SweepFolder, Workspace, writing_to
 from orchestrator.tracking.location import Location, Receipt, receipt_file, receipt_files
 from trainables.errors import SweepError
@@ -62,6 +64,7 @@ class BackgroundSync:
         """Unless `urgent`, it gives way to training, and so starves if other programs are busy."""
         self.location, self.note, self.urgent = Location.of(workspace), note, urgent
         self.process: subprocess.Popen[str] | None = None
+        self.usage: psutil.Process | None = None
         self.relay = threading.Thread(target=self._relay, daemon=True)
 
     def check_access(self) -> None:
@@ -71,11 +74,8 @@ class BackgroundSync:
 
             check_usable(self.location)
 
-    def follow(self, folder: SweepFolder) -> None:
-        """Sync this sweep from now on. Calling it again starts the next round at once."""
-        state = folder.state()
-        if state.ended and Receipt.read(self.location, folder).event == state.last_event.id:
-            return
+    def start(self) -> subprocess.Popen[str]:
+        """Ahead of the first sweep, it imports MLflow while a core is still idle."""
         if self.process is None:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, self.location.workspace.root],
@@ -86,9 +86,24 @@ class BackgroundSync:
             )
             if not self.urgent:
                 os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + 8)
+            self.usage = psutil.Process(self.process.pid)
             self.relay.start()
+        return self.process
+
+    def cores(self) -> float:
+        """How many it has kept busy since the last call."""
+        with suppress(psutil.Error):
+            return self.usage.cpu_percent() / 100 if self.usage else 0
+        return 0
+
+    def follow(self, folder: SweepFolder) -> None:
+        """Sync this sweep from now on. Calling it again starts the next round at once."""
+        state = folder.state()
+        if state.ended and Receipt.read(self.location, folder).event == state.last_event.id:
+            return
+        process = self.start()
         with suppress(BrokenPipeError):
-            print(json.dumps(folder.name), file=self.process.stdin, flush=True)
+            print(json.dumps(folder.name), file=process.stdin, flush=True)
 
     def __enter__(self) -> Self:
         return self

@@ -25,6 +25,7 @@ from trainables.jobs import (
     Snapshot,
     TrainJob,
     TrainResult,
+    split_fold,
 )
 from trainables.learner import DivergedError, Learner
 from trainables.metrics import merit
@@ -344,9 +345,7 @@ class NetworkLearner(Learner):
 
     def _reseed(self, epoch: int) -> np.random.Generator:
         """Seed torch and a generator from (seed, fold, epoch), so that a pause changes nothing."""
-        random = np.random.default_rng(
-            [self.job.seed, 1 + (0 if self.job.fold == RUSHED else self.job.fold), epoch]
-        )
+        random = np.random.default_rng([self.job.seed, 1 + split_fold(self.job.fold), epoch])
         torch.manual_seed(seed := int(random.integers(2**63)))
         python_random.seed(seed)  # the user's code may draw from these two
         np.random.seed(seed % 2**32)

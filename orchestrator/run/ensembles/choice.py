@@ -15,6 +15,7 @@ from trainables import metrics
 from trainables.data.groups import groups_of
 from trainables.ensemble.weighting import Weighting
 
+ENSEMBLE_SECONDS = 4  # on idle cores, to choose its members and write its files
 _LEAST_GAIN = 0.02  # in the loss, as a share of the best single model's
 _BALANCED_METRICS = ("balanced_accuracy", "recall")
 
@@ -74,7 +75,7 @@ def _weigh(pool: list[Contender], folds: int, limits: Mapping[Contender, list[fl
 def objection_to(choice: Choice | None, deadline: Deadline) -> str | None:
     if choice is None:
         return "it needs two trained models"
-    if deadline.left + deadline.grace < 0:
+    if deadline.left + deadline.grace < ENSEMBLE_SECONDS:
         return "no time is left"
     first = choice.contenders[0]
     single, metric = np.concatenate(first.logits), first.state.about.metric
