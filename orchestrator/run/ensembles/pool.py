@@ -26,6 +26,9 @@ from trainables.errors import SweepError
 from trainables.jobs import REFIT, TrainJob
 from trainables.models.catalogue import Member
 
+_MEMBER_SECONDS = 3  # on idle cores, to build a member, fit its head, and store its weights
+_SINGLE_IMAGES = 12  # passes through each member, for the latency and the pictures
+
 
 @dataclass(frozen=True, eq=False)
 class Contender:
@@ -128,7 +131,7 @@ def _contenders(prepared: Prepared, state: SweepState) -> Iterator[Contender]:
 def shares_of_limits(
     contender: Contender, sweep: Sweep, deadline: Deadline, costs: Mapping[str, CostModel]
 ) -> list[float]:
-    """What it takes of the ensemble's parameters, of its latency, and of the time to test it."""
+    """What it takes of the ensemble's parameters, of its latency, and of the time to make it."""
     search, shares = sweep.study.search, [0.0, 0.0, 0.0]
     if search.max_parameters is not None:
         shares[0] = contender.parameters / search.max_parameters
@@ -144,6 +147,8 @@ def shares_of_limits(
         seconds = timed.predicting_seconds(contender.params)
         if not contender.has_won:  # or else its test features are in the cache
             seconds += timed.extracting_seconds(contender.params)
-        seconds /= deadline.slots
-        shares[2] = seconds / max(deadline.left + deadline.grace, 1e-3)
+        timings = timed.timings(contender.params)
+        one_image = timings.extracting_seconds + timings.predicting_seconds
+        alone = _MEMBER_SECONDS * deadline.slowdown + _SINGLE_IMAGES * one_image
+        shares[2] = (seconds / deadline.slots + alone) / max(deadline.left + deadline.grace, 1e-3)
     return shares
