@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from tests.studies import invent_weights, write_arrays, write_study
 from trainables import cache
 from trainables.chunks import CachedOutputs
 from trainables.data.dataset import Shape
+from trainables.devices.cores import on_two_cores
 from trainables.features.heads import fit_head
 from trainables.features.network import Backbone
 from trainables.models.catalogue import FeatureOptions, parse_options
@@ -102,3 +105,16 @@ def test_fine_tuning_starts_from_the_weights_with_a_new_head():
     first, second = (build_classifier(options, Shape(3, 1000, (9, 9)), assets) for _ in range(2))
     assert first.network.conv1[0].weight.equal(second.network.conv1[0].weight)
     assert not first.network.fc.weight.equal(second.network.fc.weight)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_timing_on_two_cores_leaves_the_thread_free_again(monkeypatch):
+    allowed = os.sched_getaffinity(0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    pinned = on_two_cores(lambda: os.sched_getaffinity(0))
+    assert pinned == [{core} for core in sorted({min(allowed), max(allowed)})]
+    with pytest.raises(ZeroDivisionError):
+        on_two_cores(lambda: 1 / 0)
+    assert os.sched_getaffinity(0) == allowed
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    assert on_two_cores(lambda: os.sched_getaffinity(0)) == [allowed]

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import harmonic_mean
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from trainables import cache
 from trainables.data.dataset import Dataset
+from trainables.devices.cores import on_two_cores
 from trainables.jobs import Activity, Link, ProbeResult
 from trainables.training.device import Device
 
@@ -54,16 +56,23 @@ class CachedOutputs:
     def pace(self, rows: np.ndarray) -> ProbeResult:
         """What these rows take, and then a test image."""
         missing = sum(len(p) for entry, p in self._chunks(rows) if not cache.path(entry).exists())
-        each = exact = self._image_seconds(rows[: self.batch_size])
+        each = exact = self._image_seconds(rows)
         if self.device.precision != torch.float32:
-            exact = replace(self, exact=True)._image_seconds(rows[: self.batch_size])
+            exact = replace(self, exact=True)._image_seconds(rows)
         return ProbeResult(0, 0, len(rows) * each, exact, uncached=missing / len(rows))
 
     def _image_seconds(self, rows: np.ndarray) -> float:
-        self.compute(rows[:2] if self.device.where.type == "cpu" else rows)  # loads the kernels
-        started = self.device.clock()
-        self.compute(rows)
-        return (self.device.clock() - started) / len(rows)
+        on_cpu = self.device.where.type == "cpu"
+        sample = rows[: self.batch_size // 2 if on_cpu else self.batch_size]
+
+        def measure() -> float:
+            started = self.device.clock()
+            self.compute(sample)
+            return (self.device.clock() - started) / len(sample)
+
+        measure()  # loads the kernels
+        # The faster core takes more chunks, so it is their rates that add up.
+        return harmonic_mean(on_two_cores(measure)) if on_cpu else measure()
 
     @torch.no_grad()
     def compute(self, rows: np.ndarray) -> dict[str, np.ndarray]:
