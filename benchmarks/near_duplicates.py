@@ -2,7 +2,7 @@
 
 python -m benchmarks.near_duplicates [--seed N] DATA...
 
-DATA is a folder of photos in any layout, or the name of a published data set.
+DATA is a folder of photos in any layout, or the name of a standard data set.
 """
 
 import argparse

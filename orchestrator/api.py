@@ -10,7 +10,7 @@ api.load_winner("quickstart")        # a Predictor
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from orchestrator.tracking.stored import StoredSweep
     from orchestrator.use.evaluating import Evaluation
     from orchestrator.use.exporting import Export
+    from orchestrator.use.predicting import Answers
     from trainables.data.inspection import Findings
     from trainables.inference.predictor import Predictor
 
@@ -46,10 +47,12 @@ _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(min|[smhd])")
 class RunResult:
     sweeps: list[Summary]
     unavailable: dict[str, str]  # sweeps whose data or weights could not be had, and why
+    failed_repeats: dict[str, str] = field(default_factory=dict)  # why a seed failed, by sweep
 
     @property
     def succeeded(self) -> bool:
-        return not self.unavailable and all(sweep.state == "finished" for sweep in self.sweeps)
+        finished = all(sweep.state == "finished" for sweep in self.sweeps)
+        return finished and not (self.unavailable or self.failed_repeats)
 
     @property
     def recommended(self) -> str | None:
@@ -63,6 +66,7 @@ def make_request(
     folds: int | None = None,
     epochs: int | None = None,
     time: str | float | None = None,
+    repeats: int = 1,
     overrides: Mapping[str, Any] = {},
     only: Sequence[str] = (),
     name: str | None = None,
@@ -78,6 +82,8 @@ def make_request(
     from orchestrator.execution.slots import Resources
     from orchestrator.run.run_request import RunRequest
 
+    if not isinstance(repeats, int) or repeats < 1:
+        raise InputError(f"repeats should be a whole number of 1 or more (got {repeats!r})")
     flags = {"search.candidates": candidates, "data.folds": folds, "train.epochs": epochs}
     return RunRequest(
         studies=[os.fspath(study) for study in studies],
@@ -85,6 +91,7 @@ def make_request(
         only=[only] if isinstance(only, str) else only,
         name=name,
         seconds=None if time is None else _seconds(time),
+        seeds=repeats,
         resources=Resources(address, slots, gpus),
         callbacks=callbacks,
     )
@@ -95,7 +102,8 @@ def run(*studies: PathLike, observer: "Observer | None" = None, **options: Any) 
     command = _command(studies, observer, options)
     workspace = command.workspace
     folders = [workspace.folder(name) for name in command.run() if name not in command.unavailable]
-    return RunResult([summary_of(workspace, folder) for folder in folders], command.unavailable)
+    summaries = [summary_of(workspace, folder) for folder in folders]
+    return RunResult(summaries, command.unavailable, command.failed_repeats)
 
 
 def forecast(*studies: PathLike, observer: "Observer | None" = None, **options: Any) -> "DryRun":
@@ -128,13 +136,21 @@ def results(name: str) -> "pd.DataFrame":
     )
 
 
-def report(*names: str, out: PathLike = "report", max_leakage: float | None = None) -> "Report":
+def report(
+    *names: str,
+    out: PathLike = "report",
+    max_leakage: float | None = None,
+    reference: str | None = None,
+    all_figures: bool = False,
+) -> "Report":
     """Write the tables, figures and page for these sweeps, or for all of yours."""
     from orchestrator.report.build import write_report
+    from orchestrator.report.results import Options
     from orchestrator.tracking.reader import find_sweeps
 
     location = Location.of(Workspace.default())
-    return write_report(lambda: find_sweeps(location, names), Path(out), max_leakage)
+    options = Options(max_leakage, reference, all_figures)
+    return write_report(lambda: find_sweeps(location, names), Path(out), options)
 
 
 def load_winner(name: str) -> "Predictor":
@@ -142,6 +158,30 @@ def load_winner(name: str) -> "Predictor":
     from trainables.inference.predictor import Predictor
 
     return Predictor.load(_winner(name).model_folder)
+
+
+def predict(
+    name: str,
+    *paths: PathLike,
+    folder: PathLike | None = None,
+    out: PathLike | None = None,
+    submission: bool = False,
+    positive: str | None = None,
+) -> "Answers":
+    """For image files, folders, or one CSV file whose images are beside it or in `folder`.
+
+    The result's `table()` is a DataFrame. The other options are those of `sweep predict`.
+    """
+    from orchestrator.use import predicting
+
+    if (submission and out is None) or (positive is not None and not submission):
+        raise InputError("--submission needs --out, and --positive needs --submission")
+    given, file = list(map(Path, paths)), None if out is None else Path(out)
+    # Before the model is loaded, so that a bad path fails at once.
+    images = predicting.find(given, None if folder is None else Path(folder))
+    if file is not None:
+        predicting.check_out(file, given, images, submission)
+    return predicting.predict(load_winner(name), images, file, submission, positive)
 
 
 def evaluate(

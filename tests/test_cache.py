@@ -263,7 +263,7 @@ from trainables.data import download, layouts
 def reader(root):
     download.download(root, [root / "file"], lambda: fill(root), "")
     return root
-assert layouts._published(reader) == cache.root() / "data"
+assert layouts._standard(reader) == cache.root() / "data"
 """)
     assert done.returncode == 0, done.stderr
 

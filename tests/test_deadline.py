@@ -1,6 +1,7 @@
 """`--time`, on a clock that only the training steps and the extraction of features move."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import pytest
 from orchestrator import api
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.observer import Observer
-from orchestrator.search.cost_model import Work
+from orchestrator.search.cost_model import CostModel, Work
 from orchestrator.search.portfolio import Portfolio
 from orchestrator.state.search_state import FoldScore, Rung, SearchState
 from orchestrator.study.space import Choices, Space
@@ -259,3 +260,29 @@ def test_other_heads_wait_until_no_other_features_can_take_the_lead():
     assert proposer.propose(state) is None
     finish(1, 0.9)
     assert proposer.propose(state) == {"model.backbone": "b", "model.classifier": "logistic"}
+
+
+def test_a_search_leaves_time_for_repeats_and_those_that_do_not_fit_wait(clock, capsys):
+    started = clock.now
+    (sweep,) = api.run(write_study(search={"candidates": 30}), time=1600, repeats=3).sweeps
+    assert len(sweep.best.repeats) == 2 and clock.now - started <= 1.05 * 1600
+    started = clock.now
+    (sweep,) = api.run("tiny.yaml", time=300, repeats=6).sweeps  # each takes 240 s
+    assert len(sweep.best.repeats) == 3 and clock.now - started <= 300
+    assert "no time is left for 2 more seeds" in capsys.readouterr().err
+
+
+def test_an_extractions_own_pace_corrects_the_probes_forecast(clock, empty_cache, monkeypatch):
+    pace, take, forecasts = CachedOutputs.pace, CostModel.take_pace, []
+
+    def flattering(self, rows):
+        return replace(pace(self, rows), setup_seconds=len(rows) / 2)
+
+    def watched(self, number, fold, activity):
+        take(self, number, fold, activity)
+        forecasts.append(self.timings(self.state.candidates[number].params).setup_seconds)
+
+    monkeypatch.setattr(CachedOutputs, "pace", flattering)
+    monkeypatch.setattr(CostModel, "take_pace", watched)
+    api.run(portfolio(), time=5000, candidates=1)
+    assert (forecasts[0], forecasts[-1]) == pytest.approx((120, 240))  # a second for each image

@@ -117,29 +117,29 @@ class Machine:
 
 def test_latency_ignores_warming_up_disturbances_and_busy_cores(monkeypatch):
     machine = Machine(monkeypatch, [90] + [2, 7, 3, 2] * 20, stretch=3)
-    assert latency.latency_ms(machine.call, machine.clock) == pytest.approx(2)
+    assert latency.latency_of(machine.call, machine.clock).typical == pytest.approx(2)
 
 
 def test_latency_outlasts_a_burst_of_slow_calls(monkeypatch):
     machine = Machine(monkeypatch, [1] * 100 + [0.5] * 1000)
-    assert latency.latency_ms(machine.call, machine.clock) == pytest.approx(0.5)
+    assert latency.latency_of(machine.call, machine.clock).typical == pytest.approx(0.5)
 
 
 def test_latency_counts_a_call_that_mostly_waits(monkeypatch):
     machine = Machine(monkeypatch, [0.1], stretch=200)
-    assert latency.latency_ms(machine.call, machine.clock) == pytest.approx(20)
+    assert latency.latency_of(machine.call, machine.clock).typical == pytest.approx(20)
 
 
 def test_latency_is_right_on_a_clock_that_moves_every_10_ms(monkeypatch):
     machine = Machine(monkeypatch, [0.3])
-    measured = latency.latency_ms(machine.call, lambda: machine.cpu // 0.01 * 0.01)
+    measured = latency.latency_of(machine.call, lambda: machine.cpu // 0.01 * 0.01).typical
     assert measured == pytest.approx(0.3, rel=0.05)
 
 
 @pytest.mark.parametrize(("limit", "calls"), [(0.1, 4), (1.1, 51), (10, 4)])
 def test_timing_stops_early_far_from_the_limit(monkeypatch, limit, calls):
     machine = Machine(monkeypatch, [1])
-    assert latency.latency_ms(machine.call, machine.clock, limit) == pytest.approx(1)
+    assert latency.latency_of(machine.call, machine.clock, limit).typical == pytest.approx(1)
     assert machine.calls == calls
 
 

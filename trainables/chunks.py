@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import harmonic_mean
+from statistics import fmean, harmonic_mean
 
 import numpy as np
 import torch
@@ -38,12 +38,19 @@ class CachedOutputs:
     def folders(self, rows: np.ndarray, link: Link) -> list[Path]:
         """One for each chunk of `rows`, in order. Each holds a NAME.npy for each output."""
         chunks, said = self._chunks(rows), None
-        missing = dict(chunks)
+        missing, paces = dict(chunks), list[float]()
+
+        def write(part: np.ndarray, folder: Path) -> None:
+            started = self.device.clock()
+            self._write(part, link, folder)
+            paces.append((self.device.clock() - started) / len(part))
+
         while missing := {e: part for e, part in missing.items() if not cache.path(e).exists()}:
-            if (activity := Activity(self.activity, 1 - len(missing) / len(chunks))) != said:
+            pace = fmean(paces) if paces and not self.exact else 0
+            if (activity := Activity(self.activity, 1 - len(missing) / len(chunks), pace)) != said:
                 link.send(said := activity)
             built = (
-                cache.ensure(entry, partial(self._write, part, link), wait=False).exists()
+                cache.ensure(entry, partial(write, part), wait=False).exists()
                 for entry, part in missing.items()
             )
             if not any(built):  # other slots are at work on them all

@@ -102,8 +102,15 @@ class Pictures(_Arrays):
 
     file = "pictures.npz"
 
-    rows: np.ndarray  # samples of each class, random predictions, the most confident mistakes
+    rows: np.ndarray  # samples of each class, random predictions, mistakes, suspected labels
     thumbnails: np.ndarray  # uint8 (rows, h, w, C)
     mapped_row: np.ndarray  # () the image whose feature maps follow; it has a thumbnail
     map_names: np.ndarray  # (layers,)
     maps: np.ndarray  # (layers, channels, h, w), all resized alike; NaN for a missing channel
+    # The most confident mistakes, which have thumbnails, and each one's float32 map from 0 to 1.
+    salient_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    saliency: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+
+    @property
+    def by_row(self) -> dict[int, np.ndarray]:
+        return dict(zip(self.rows.tolist(), self.thumbnails, strict=True))

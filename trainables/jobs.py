@@ -32,8 +32,8 @@ class Rush(NamedTuple):
 class TrainJob:
     """Train one candidate on one fold until `epochs`. It is told nothing of the test images."""
 
-    images: str  # cache entries, here and in `assets`
-    assets: dict[str, str]
+    images: str  # the data set's cache entry
+    assets: dict[str, str]  # cache entries, by role
     model: ModelOptions
     recipe: Recipe
     metric: str
@@ -74,7 +74,7 @@ class EvaluationJob:
     fold_ids: np.ndarray
     validation_rows: np.ndarray
     validation_logits: np.ndarray
-    published: bool = False  # such a data set is tested on all its test images
+    standard: bool = False  # such a data set is tested on all its test images
     train_sample: int = TRAIN_SAMPLE
 
 
@@ -87,7 +87,16 @@ class ArtifactsJob:
     calibration: Calibration
 
 
-Job = TrainJob | ProbeJob | EvaluationJob | ArtifactsJob
+@dataclass(frozen=True, eq=False)
+class RepeatJob:
+    """Train the winner's final model with another seed, and score it on the same test images."""
+
+    final: TrainJob
+    test_rows: np.ndarray
+    calibration: Calibration
+
+
+Job = TrainJob | ProbeJob | EvaluationJob | ArtifactsJob | RepeatJob
 
 
 def cache_entries(job: Job) -> set[str]:
@@ -118,6 +127,7 @@ class Activity:
 
     text: str
     done: float  # a share; 1 ends the activity
+    image_seconds: float = 0  # of this job so far, for training images and as on idle cores
 
 
 @dataclass(frozen=True)
@@ -184,7 +194,15 @@ class EvaluationResult:
 class ArtifactsResult:
     files: dict[str, bytes] = field(repr=False)  # by relative path, under model/ and evidence/
     latency_ms: float
+    latency_range_ms: tuple[float, float]  # from the fastest call to the upper quartile
+    input_sizes: list[tuple[int, int]]  # an ensemble has one for each member
     device: str
+
+
+@dataclass(frozen=True, eq=False)
+class RepeatResult:
+    scores: dict[str, float]
+    probabilities: np.ndarray = field(repr=False)
 
 
 FailureKind = Literal[
@@ -207,7 +225,15 @@ class Failure:
 
 
 # A job's last message.
-Result = TrainResult | RushedResult | ProbeResult | EvaluationResult | ArtifactsResult | Failure
+Result = (
+    TrainResult
+    | RushedResult
+    | ProbeResult
+    | EvaluationResult
+    | ArtifactsResult
+    | RepeatResult
+    | Failure
+)
 Message = Epoch | Notice | Activity | Load | Snapshot | Result
 
 

@@ -11,6 +11,7 @@ from trainables.devices.messages import first_line, says_out_of_memory
 from trainables.failures import failure_of
 from trainables.finalize.artifacts import make_artifacts
 from trainables.finalize.evaluation import evaluate_winner
+from trainables.finalize.repeat import repeat_winner
 from trainables.jobs import (
     ArtifactsJob,
     EvaluationJob,
@@ -20,6 +21,7 @@ from trainables.jobs import (
     Notice,
     ProbeJob,
     ProbeResult,
+    RepeatJob,
     Result,
     typical_cost,
 )
@@ -68,6 +70,8 @@ def _attempt(job: Job, link: Link) -> Result:
                 return evaluate_winner(job, learner_for(job.final, link))
             if isinstance(job, ArtifactsJob):
                 return make_artifacts(job, learner_for(job.final, link))
+            if isinstance(job, RepeatJob):
+                return repeat_winner(job, learner_for(job.final, link))
             learner = learner_for(job, link)
             return learner.fit() if job.rush is None else learner.rush()
     except (Exception, SystemExit) as error:
@@ -89,6 +93,7 @@ def _probe(job: ProbeJob, link: Link) -> ProbeResult:
             if not any(paces) and (trial is job.trials[-1] or not job.thorough):
                 raise
             paces.append(None)
+    # Each timing across the trials. The last field, `trials`, is none.
     timings = zip(*(astuple(each)[:-1] for each in paces if each), strict=True)
     typical = ProbeResult(*map(typical_cost, timings))  # type: ignore[arg-type]
     return replace(typical, trials=tuple(paces))

@@ -37,6 +37,8 @@ def _run_request() -> int:
         print("Interrupted. Submit it again to resume.", file=sys.stderr)
         return getattr(interruption, "exit_status", 130)
     show_sweeps(results.sweeps, True, results.unavailable)
+    for name, problem in results.failed_repeats.items():
+        print(f"Error: {name}: {problem}", file=sys.stderr)
     return 0 if results.succeeded else 1
 
 

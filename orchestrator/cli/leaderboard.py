@@ -13,6 +13,7 @@ from orchestrator.scores.recommendation import recommend
 from orchestrator.state.summary import About, CandidateSummary, Summary
 from orchestrator.wording import (
     AHEAD_BUT_PRUNED,
+    diverged_seeds_text,
     duration,
     gap_text,
     latency_text,
@@ -20,6 +21,7 @@ from orchestrator.wording import (
     plural,
     score_text,
     shortened_text,
+    spread_text,
     value_text,
 )
 
@@ -94,6 +96,10 @@ def _winner(summary: Summary) -> list[RenderableType]:
         names = [name for name in dict.fromkeys((metric, "accuracy", "f1")) if name in best.test]
         scores = ", ".join(f"{name} {score_text(name, best.test[name])}" for name in names)
         lines.append(f"  test {scores} on {summary.scored_images:,} images")
+    if len(seeds := best.test_by_seed(metric)) > 1:
+        lines.append(f"  test {metric} {spread_text(metric, seeds)} over {len(seeds)} seeds")
+    if warning := diverged_seeds_text(best.diverged_seeds):
+        lines.append(Text(f"  It {warning}", "yellow"))
     if best.shortened:
         lines.append(Text(f"  It {shortened_text(best.shortened)}", "yellow"))
     if best.baseline and not best.baseline.beaten:

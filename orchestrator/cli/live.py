@@ -14,7 +14,6 @@ from orchestrator.cli import terminal
 from orchestrator.cli.leaderboard import ROWS, leaderboard
 from orchestrator.run.observer import Observer, Overview, SweepProgress, headline
 from orchestrator.wording import duration
-from trainables.jobs import REFIT
 
 
 def make_observer() -> Observer:
@@ -69,7 +68,7 @@ def _board(sweep: SweepProgress) -> Table:
     shown = list(dict.fromkeys([*best, *training]))[: 2 * ROWS]
     activity = {number: "waiting" for number in shown if state.status(number) == "pruned"}
     for number, folds in training.items():
-        numbers = ",".join(str(fold + 1) for fold in folds if fold != REFIT)
-        where = ", ".join([f"fold {numbers}"] * bool(numbers) + ["refit"] * (REFIT in folds))
+        numbers = ",".join(str(fold + 1) for fold in folds if fold >= 0)
+        where = ", ".join([f"fold {numbers}"] * bool(numbers) + ["final model"] * (min(folds) < 0))
         activity[number] = f"{where} ep {state.running[number, folds[0]]:.1f}"
     return leaderboard(state.about, [state.candidate_summary(number) for number in shown], activity)

@@ -16,6 +16,9 @@ _REQUEST_OPTIONS = (
     click.option("--epochs", type=_COUNT, metavar="E", help="The full length of training."),
     click.option("--time", metavar="30m", help="A deadline for the whole command."),
     click.option(
+        "--repeats", type=_COUNT, default=1, metavar="N", help="Train each winner with N seeds."
+    ),
+    click.option(
         "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a study's key."
     ),
     click.option("--only", multiple=True, metavar="VARIANT", help="Run just this variant."),

@@ -2,11 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.report.document import Cell
-from orchestrator.state.summary import Summary
-from orchestrator.wording import duration, metric_name, plural, score_text, value_text
+from orchestrator.state.summary import Best, Summary
+from orchestrator.wording import (
+    duration,
+    gap_text,
+    latency_text,
+    metric_name,
+    plural,
+    score_text,
+    spread_text,
+    value_text,
+)
+
+if TYPE_CHECKING:  # it loads SciPy, which the processes that draw figures need not
+    from orchestrator.report.stats.seeds import SeedMean
 
 _SMALLEST_P = 0.001
 
@@ -25,6 +38,31 @@ def score(
         return Cell(score_text(metric, value), {"": float(value)})
     data: dict[str, float | str] = {"": float(value), "low": interval[0], "high": interval[1]}
     return Cell(score_text(metric, value), data, interval_text(metric, interval))
+
+
+def estimate(mean: "SeedMean", interval: bool = True) -> Cell | None:
+    """With several seeds, their mean ± their standard deviation."""
+    cell = score(mean.metric, mean.value, mean.interval if interval else None)
+    if cell is None or mean.seeds == 1:
+        return cell
+    text = spread_text(mean.metric, [each.value for each in mean.by_seed])
+    return replace(cell, text=text, data=cell.data | {"standard deviation": mean.std})
+
+
+def gap(metric: str, value: float, interval: tuple[float, float] | None = None) -> Cell | None:
+    if (cell := score(metric, value, interval)) is None:
+        return None
+    ends = (gap_text(metric, end).removesuffix("%") for end in interval or ())
+    return replace(cell, text=gap_text(metric, value), detail=" to ".join(ends))
+
+
+def latency(best: Best) -> Cell:
+    data: dict[str, float | str] = {"(ms)": best.latency_ms, "device": best.device}
+    if best.latency_range_ms is None:
+        return Cell(latency_text(best.latency_ms), data)
+    low, high = best.latency_range_ms
+    detail = f"{latency_text(low).removesuffix(' ms')}–{latency_text(high)}"
+    return Cell(latency_text(best.latency_ms), data | {"low": low, "high": high}, detail)
 
 
 def interval_text(metric: str, interval: tuple[float, float]) -> str:

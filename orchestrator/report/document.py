@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Drawing
 
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SLUG_LENGTH = 80
 
 
@@ -41,8 +40,8 @@ class Table:
     header: list[str]
     rows: list[list[Cell]]
     notes: Sequence[str] = ()
-    main: bool = False
-    on_page: bool = True  # if not, the page only points to its files
+    brief: Sequence[str] = ()  # the columns for a terminal, the most wanted first
+    shown: int | None = None  # how many rows the page has, if not all. Its files have all
 
     @classmethod
     def of(
@@ -51,18 +50,34 @@ class Table:
         caption: str,
         records: Sequence[dict[str, Entry]],
         notes: Sequence[str] = (),
-        main: bool = False,
+        brief: Sequence[str] = (),
+        shown: int | None = None,
     ) -> "Table":
         """From one dict per row. A column that is None throughout is left out."""
         titles = dict.fromkeys(title for record in records for title in record)
         header = [t for t in titles if any(record.get(t) is not None for record in records)]
         rows = [[as_cell(record.get(title)) for title in header] for record in records]
-        return cls(name, caption, header, rows, [note for note in notes if note], main)
+        brief = [title for title in dict.fromkeys(brief) if title in header]
+        return cls(name, caption, header, rows, [note for note in notes if note], brief, shown)
+
+    @property
+    def page_rows(self) -> list[list[Cell]]:
+        return self.rows[: self.shown]
 
     @property
     def numeric(self) -> list[bool]:
         """Whether each column holds numbers."""
         return [any(cell.numeric for cell in column) for column in zip(*self.rows, strict=True)]
+
+
+@dataclass
+class Listing:
+    """Rows that are too many for a page or a paper, and so only become a CSV file."""
+
+    name: str
+    caption: str
+    header: list[str]
+    rows: Sequence[Sequence[float | str]]
 
 
 @dataclass
@@ -79,7 +94,7 @@ class Attachment:
     content: str
 
 
-Block = Text | Table | Figure | Attachment
+Block = Text | Table | Listing | Figure | Attachment
 
 
 @dataclass
@@ -87,6 +102,7 @@ class Section:
     title: str
     blocks: list[Block] = field(default_factory=list)
     sections: list["Section"] = field(default_factory=list)
+    folded: bool = False  # on the page, until the reader opens it
 
     def walk(self, depth: int = 1) -> Iterator[tuple[int, "Section"]]:
         """This section and those in it that have something to show, with their depths."""
@@ -105,11 +121,6 @@ def as_cell(entry: Entry) -> Cell:
     return Cell(entry, {"": entry}, numeric=False) if isinstance(entry, str) else entry
 
 
-def printable(text: str) -> str:
-    """On one line, without control characters or bidirectional overrides."""
-    return _UNPRINTABLE.sub(" ", text)
-
-
 def assign_file_names(document: Section) -> None:
     """Make each block's name a safe file name that no other block of its kind has."""
     taken: set[tuple[type, str]] = set()
@@ -117,11 +128,12 @@ def assign_file_names(document: Section) -> None:
         if isinstance(block, Text):
             continue
         stem, count = _slug(block.name), 1
+        kind = Table if isinstance(block, Listing) else type(block)  # which share a folder
         block.name = stem
-        while (type(block), block.name) in taken:
+        while (kind, block.name) in taken:
             count += 1
             block.name = f"{stem}-{count}"
-        taken.add((type(block), block.name))
+        taken.add((kind, block.name))
 
 
 def _slug(name: str) -> str:

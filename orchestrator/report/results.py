@@ -10,14 +10,18 @@ import numpy as np
 
 from orchestrator.report.predictions import Predictions
 from orchestrator.report.stats.inference import Estimate
+from orchestrator.report.stats.seeds import SeedMean
 from orchestrator.scores.baseline import baseline_of
 from orchestrator.scores.recommendation import recommend
 from orchestrator.state.summary import Baseline, Best, CandidateSummary, Summary
 from trainables.data.splits import Split
+from trainables.errors import InputError, suggestion
 from trainables.evidence import Evidence, Pictures
+from trainables.label_errors import Suspects, suspected_errors
 from trainables.metrics import merit, score
 
 Item = TypeVar("Item")
+_FEW_SWEEPS = 3  # in a report, up to which each gets all its detail
 
 
 class SweepRecord(Protocol):
@@ -33,6 +37,7 @@ class SweepRecord(Protocol):
     def curves(self) -> list[dict[str, Any]]: ...
     @property
     def winning_study(self) -> str: ...
+    def repeat_probabilities(self, seed: int) -> np.ndarray: ...
 
 
 @dataclass(eq=False)
@@ -71,7 +76,7 @@ class Winner(ReportedSweep):
     """A sweep whose winner has reached MLflow."""
 
     best: Best
-    _estimates: dict[str, Estimate] = field(default_factory=dict)
+    _estimates: dict[str, SeedMean] = field(default_factory=dict)
 
     @cached_property
     def train(self) -> Predictions:
@@ -114,19 +119,42 @@ class Winner(ReportedSweep):
         """
         return np.searchsorted(Split(self.source.evidence.fold_ids).test, self.test.rows)
 
-    def estimate_on(self, metric: str, ids: np.ndarray) -> Estimate:
+    @property
+    def seedless(self) -> bool:
+        """Whether every training seed would give the same model, as with frozen features."""
+        study = self.summary.study
+        return not study.has_epochs and all(m.model["name"] == "features" for m in study.members)
+
+    @cached_property
+    def test_by_seed(self) -> list[Predictions]:
+        """Of the kept model, and then of each repeat that did not diverge."""
+        rows, seeds = self.source.evidence.test_rows, self.best.tested_seeds
+        repeats = (self._predictions(rows, self.source.repeat_probabilities(s)) for s in seeds)
+        return [self.test, *repeats]
+
+    @cached_property
+    def suspects(self) -> Suspects:
+        """Of the validation images, those whose labels look wrong."""
+        return suspected_errors(self.validation.labels, self.validation.probabilities)
+
+    def estimate_on(self, metric: str, ids: np.ndarray) -> SeedMean:
         """The score on the test images with these `test_ids`."""
         if (kept := np.isin(self.test_ids, ids)).all():
             return self.estimate(metric)
-        part = self.test.only(kept)
-        value = score(metric, part.labels, part.probabilities) if len(part) else np.nan
-        return Estimate(metric, value, part)
+        parts = [each.only(kept) for each in self.test_by_seed]
+        values = [score(metric, p.labels, p.probabilities) if len(p) else np.nan for p in parts]
+        return self._mean(metric, values, parts)
 
-    def estimate(self, metric: str) -> Estimate:
+    def estimate(self, metric: str) -> SeedMean:
         """The score on all its test images."""
         if metric not in self._estimates:
-            self._estimates[metric] = Estimate(metric, (self.best.test or {})[metric], self.test)
+            values = self.best.test_by_seed(metric)
+            self._estimates[metric] = self._mean(metric, values, self.test_by_seed)
         return self._estimates[metric]
+
+    def _mean(self, metric: str, values: list[float], predictions: list[Predictions]) -> SeedMean:
+        by_seed = [Estimate(metric, *each) for each in zip(values, predictions, strict=False)]
+        return SeedMean.of(by_seed, self.seedless)
 
     def _predictions(self, rows: np.ndarray, probabilities: np.ndarray) -> Predictions:
         """Sorted by row, so that two sweeps' predictions pair up."""
@@ -172,7 +200,7 @@ class Comparison:
         return any(len(winner.test) > len(self.shared_ids) for winner in self.winners)
 
     @cached_property
-    def paired(self) -> dict[Winner, Estimate]:
+    def paired(self) -> dict[Winner, SeedMean]:
         """Each one's score on the shared images."""
         return {each: each.estimate_on(self.metric, self.shared_ids) for each in self.winners}
 
@@ -187,9 +215,16 @@ class Ranking:
         self.sentence = recommendation.sentence(self.ranked[0].name if self.ranked else None)
 
 
+@dataclass(frozen=True)
+class Options:
+    max_leakage: float | None = None
+    reference: str | None = None  # the sweep or variant that an ablation's differences are from
+    all_figures: bool = False
+
+
 class Results:
-    def __init__(self, sources: Sequence[SweepRecord], max_leakage: float | None = None) -> None:
-        self.max_leakage = max_leakage
+    def __init__(self, sources: Sequence[SweepRecord], options: Options | None = None) -> None:
+        self.options = options = options or Options()
         uses = Counter(source.summary.name for source in sources)
         self.sweeps = [_sweep(source, uses[source.summary.name] > 1) for source in sources]
         self.winners = [each for each in self.sweeps if isinstance(each, Winner)]
@@ -197,6 +232,26 @@ class Results:
         groups = group_by(tested, lambda each: each.summary.data.test_fingerprint)
         names = number_duplicates([group[0].summary.data.name for group in groups], "test set")
         self.comparisons = [Comparison(*pair) for pair in zip(names, groups, strict=True)]
+        wanted = options.reference or "reference"
+        self.references = [w for w in tested if f"/{w.name}".endswith(f"/{wanted}")]
+        if options.reference is not None and not self.references:
+            hint = suggestion(wanted, [each.name for each in tested])
+            raise InputError(f"--reference: no sweep '{wanted}' here has a test score. {hint}")
+
+    @property
+    def few(self) -> bool:
+        return len(self.sweeps) <= _FEW_SWEEPS
+
+    @cached_property
+    def illustrated(self) -> Sequence[ReportedSweep]:
+        """The sweeps that get figures of their own: of many, only the first for each data set."""
+        if self.few or self.options.all_figures:
+            return self.sweeps
+        untested = group_by(
+            (w for w in self.winners if not w.best.test), lambda w: w.summary.data.name
+        )
+        firsts = [(Ranking(group).ranked or group)[0] for group in untested]
+        return firsts + [comparison.ranked[0] for comparison in self.comparisons]
 
 
 def _sweep(source: SweepRecord, ambiguous: bool) -> ReportedSweep:

@@ -38,9 +38,8 @@ def has_used_budget(prepared: Prepared, seconds: float | None) -> bool:
     had, wanted = stored.started, candidate_budget(prepared, seconds)
     more_candidates = wanted != had["candidates"] and (wanted or math.inf) > len(stored.candidates)
     more_time = (seconds or math.inf) > (had["seconds"] or math.inf)
-    shortened = stored.won_ending != stored.full_ending
     limited_by_time = stored.ended["out_of_time"] and (
-        seconds or prepared.study.search.candidates or shortened
+        seconds or prepared.study.search.candidates or stored.cut_short
     )
     return not (more_candidates or (more_time and limited_by_time))
 

@@ -14,7 +14,7 @@ from trainables import cache
 
 
 class SizeFilter:
-    """Says whether a candidate is within `search.max_parameters` and `search.max_latency`."""
+    """Says whether a candidate has its weights, and is within the limits on size and latency."""
 
     def __init__(self, prepared: Prepared, deadline: Deadline, note: Callable[[str], None]) -> None:
         self.prepared, self.search = prepared, prepared.study.search

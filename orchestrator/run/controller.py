@@ -1,17 +1,19 @@
 """The controller: shares the slots among a command's sweeps, and watches the deadline."""
 
+import errno
+import os
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.execution.contract import Assignment, Slot
-from orchestrator.run.budget import most_trials
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.interrupts import Interrupts, StopRequested
 from orchestrator.run.observer import Observer, Overview, SweepProgress, forecast_text
+from orchestrator.run.running import Running
 from orchestrator.run.sweep_run import SweepRun
-from orchestrator.search.cost_model import Work, combine
+from orchestrator.search.cost_model import combine
 from orchestrator.study.schema import DEFAULT_CANDIDATES
 from trainables import jobs
 
@@ -28,13 +30,13 @@ class _BusySlot:
 class Controller:
     def __init__(
         self,
-        stages: Iterator[list[SweepRun]],
+        stages: Iterator[Sequence[Running]],
         deadline: Deadline,
         observer: Observer,
         interrupts: Interrupts,
     ) -> None:
         """The sweeps of a stage run together, once those of the stage before have ended."""
-        self.stages, self.sweeps = stages, dict[str, SweepRun]()
+        self.stages, self.sweeps = stages, dict[str, Running]()
         self.deadline, self.observer, self.interrupts = deadline, observer, interrupts
         self.busy: dict[str, _BusySlot] = {}  # by slot id
         # Jobs that wait for an emptier device, each with the time until which it also insists on a
@@ -66,7 +68,7 @@ class Controller:
         assignment = replace(
             assignment,
             neighbours=min([slot.neighbours, *limits]),
-            whole_machine=sweep.finalization is not None and self._open() == [sweep],
+            whole_machine=sweep.is_finalizing and self._open() == [sweep],
             losses=sweep.retries.losses[assignment.candidate, assignment.fold],
         )
         staying = [b for b in beside if self.sweeps[b.assignment.sweep].wants(b.assignment)]
@@ -87,10 +89,10 @@ class Controller:
             if isinstance(message, jobs.Load):
                 self.deadline.take_load(message.slowdown)
                 continue
-            if (
-                sweep.receive(assignment, busy.slot, message, busy.shared)
-                == "retry on a new worker"
-            ):
+            if isinstance(message, jobs.Failure) and message.kind == "disk full":
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), message.reason)
+            remedy = sweep.receive(assignment, busy.slot, message, busy.shared)
+            if remedy == "retry on a new worker":
                 self.waiting.appendleft((assignment, time.monotonic() + _NEW_WORKER_SECONDS))
             if isinstance(message, jobs.Result):
                 del self.busy[slot_id]
@@ -106,7 +108,7 @@ class Controller:
             for each in self.busy.values():
                 self.slot_seconds[each.assignment.sweep] += now - self.ticked
             self.ticked = now
-            if any(sweep.prepared.folder.stop_request.exists() for sweep in self.sweeps.values()):
+            if any(file.exists() for file in self.interrupts.stop_requests):
                 raise StopRequested
             self._announce_forecast()
             self._keep_to_deadline()
@@ -123,23 +125,17 @@ class Controller:
     def demand(self) -> int:
         if any(new_worker_until for _, new_worker_until in self.waiting):
             return self.deadline.slots  # so that the worker which ran out of memory is replaced
-        return sum(
-            1 if sweep.finalization else most_trials(sweep.candidates, sweep.state.rungs[-1].folds)
-            for sweep in self._open()
-        )
+        return sum(sweep.demand() for sweep in self._open())
 
     def overview(self) -> Overview:
         sweeps = self._open()
-        works = [work for sweep in sweeps if (work := self._work_left(sweep)) is not None]
+        works = [work for sweep in sweeps if (work := sweep.work_left()) is not None]
         known = len(works) == len(sweeps)
         left = combine(works).wall_seconds(self.deadline.slots) if known else None
         if self.deadline.at is not None:
             limit = max(self.deadline.at - time.monotonic(), 0)
             left = limit if left is None else min(left, limit)
-        progress = [
-            SweepProgress(s.state, None if s.prepared.study.is_portfolio else s.candidates)
-            for s in sweeps
-        ]
+        progress = [SweepProgress(each.state, each.planned_candidates) for each in sweeps]
         return Overview(progress, time.monotonic() - self.started, left)
 
     def _start_stage(self) -> None:
@@ -147,7 +143,7 @@ class Controller:
         self.announced = self.deadline.hurried = False
 
     def _keep_to_deadline(self) -> None:
-        sweeps, deadline = self._open(), self.deadline
+        sweeps, deadline = self._searches(), self.deadline
         if deadline.at is None or not all(sweep.probe.over for sweep in sweeps):
             return
         while deadline.behind and any(sweep.postpone_extraction() for sweep in sweeps):
@@ -156,21 +152,17 @@ class Controller:
         for sweep in sweeps:
             sweep.review_ending()
 
-    def _open(self) -> list[SweepRun]:
-        return [sweep for sweep in self.sweeps.values() if sweep.state.ended is None]
+    def _open(self) -> list[Running]:
+        return [sweep for sweep in self.sweeps.values() if not sweep.over]
+
+    def _searches(self) -> list[SweepRun]:
+        return [sweep for sweep in self._open() if isinstance(sweep, SweepRun)]
 
     def _next_job(self) -> Assignment | None:
-        """Probes first; then frozen features; then the sweep that has had the least of the slots.
-
-        So no long trial holds up the quick ones of frozen features, unless those have no end.
-        """
         running = Counter(each.assignment.sweep for each in self.busy.values())
 
-        def turn(sweep: SweepRun) -> tuple[bool, bool, float]:
-            timed = sweep.probe.started or sweep.costs.epoch_seconds is not None
-            if not sweep.prepared.study.has_epochs and sweep.candidates is not None:
-                return timed, False, 0
-            return timed, True, self.slot_seconds[sweep.name] + running[sweep.name]
+        def turn(sweep: Running) -> tuple[float, ...]:
+            return sweep.turn(self.slot_seconds[sweep.name] + running[sweep.name])
 
         offers = (sweep.next_job() for sweep in sorted(self._open(), key=turn))
         return next(filter(None, offers), None)
@@ -185,19 +177,12 @@ class Controller:
         found = (self.sweeps[a.sweep].retries.most_neighbours.get(a.candidate) for a in assignments)
         return [limit for limit in found if limit is not None]
 
-    def _work_left(self, sweep: SweepRun) -> Work | None:
-        if sweep.finalization or self.deadline.hurried:
-            return sweep.costs.leader_alone()
-        if sweep.candidates is None or sweep.prepared.study.is_portfolio:
-            return None
-        return sweep.costs.whole_search(sweep.candidates)
-
     def _announce_forecast(self) -> None:
         """Once for each stage, when every sweep's pace is known."""
-        sweeps = [sweep for sweep in self._open() if not sweep.prepared.study.is_ensemble]
+        sweeps = [sweep for sweep in self._searches() if not sweep.prepared.study.is_ensemble]
         if self.announced or not sweeps or any(each.costs.epoch_seconds is None for each in sweeps):
             return
         self.announced = True
         if (left := self.overview().seconds_left) is not None:
-            sizes = (s.costs.disk_bytes(s.candidates or DEFAULT_CANDIDATES) for s in self._open())
+            sizes = (s.costs.disk_bytes(s.candidates or DEFAULT_CANDIDATES) for s in sweeps)
             self.observer.note(forecast_text(left, sum(sizes)))

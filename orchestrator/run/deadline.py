@@ -24,6 +24,7 @@ class Deadline:
     at: float | None  # on the monotonic clock
     seconds: float = 0  # the whole of --time
     reserve: float = 0  # seconds after `at` that are kept for an ensemble, which can be left out
+    seeds: int = 1  # that each winner is to be trained with
     slots: int = 1
     sweeps: list[CostModel] = field(default_factory=list)
     hurried: bool = False  # only each sweep's leader goes on
@@ -56,11 +57,12 @@ class Deadline:
             sweep.slowdown = self.slowdown
 
     def limit_for(self, sweep: CostModel) -> TimeLimit | None:
-        """With time set aside for the other sweeps to end with a winner."""
+        """With time set aside for the other sweeps to end with a winner, and for repeats."""
         if self.at is None:
             return None
         others = combine([each.committed() for each in self._open() if each is not sweep])
-        return TimeLimit(self.left, self.slots, sweep, others)
+        repeats = combine([each.repeat_work(self.seeds) for each in self._open()])
+        return TimeLimit(self.left - repeats.wall_seconds(self.slots), self.slots, sweep, others)
 
     @property
     def behind(self) -> bool:

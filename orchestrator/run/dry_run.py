@@ -64,8 +64,13 @@ class DryRun:
 def dry_run(command: RunCommand) -> DryRun:
     request = command.request
     prepared = command.prepare(request.sweeps(command.workspace))
+    finished = [each for each in prepared if has_used_budget(each, request.seconds)]
+    repeats = [
+        CostModel(each.stored).repeat_work(request.seeds) for each in finished if each.stored
+    ]
+    seeds = (request.seeds - 1) * len(prepared)
     prepared = [each for each in prepared if not has_used_budget(each, request.seconds)]
-    machine, slots, described = _plan(command, max(command.demand(prepared), 1))
+    machine, slots, described = _plan(command, max(command.demand(prepared), seeds, 1))
     sweeps, whole, least, disk = [], [], [], 0.0
     notices: dict[str, None] = {}
     for each in prepared:
@@ -81,6 +86,7 @@ def dry_run(command: RunCommand) -> DryRun:
         costs = CostModel(each.stored or _blank_state(each))
         take_probe(costs, probe, timing)
         least.append(costs.leader_alone())
+        repeats.append(costs.repeat_work(request.seeds))
         disk += costs.disk_bytes(candidates or DEFAULT_CANDIDATES)
         description = introduce(each, candidates)
         whole.append(_whole_search(each, costs, accepts, candidates))
@@ -95,6 +101,7 @@ def dry_run(command: RunCommand) -> DryRun:
     seconds, floor = (
         combine(works).wall_seconds(slots) + _START_SECONDS for works in (whole, least)
     )
+    seconds += combine(repeats).wall_seconds(slots)
     seconds = min(seconds, request.seconds or seconds)
     return DryRun(described, seconds, floor, disk, request.seconds, sweeps, command.unavailable)
 

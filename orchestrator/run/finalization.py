@@ -32,6 +32,16 @@ from trainables.metrics import merit
 WinnerResult = TrainResult | RushedResult | EvaluationResult | ArtifactsResult
 
 
+def training_job(prepared: Prepared, winner: CandidateState, fold: int, ending: Ending) -> TrainJob:
+    """A refit has no validation images for `patience`, so it takes the folds' best length."""
+    job = prepared.train_job(winner.params, fold, prepared.study.epochs)
+    if fold != REFIT or job.recipe.patience is None:
+        return job
+    scores = [winner.trial(each).latest for each in ending.fold_ids]
+    best_epochs = [score.best_epoch for score in scores if score is not None]
+    return replace(job, epochs=round(statistics.median(best_epochs)))
+
+
 class Finalization:
     """A job that fails is tried again by itself. A later run starts from the refit's checkpoint."""
 
@@ -47,7 +57,7 @@ class Finalization:
         self.prepared, self.winner, self.ending = prepared, winner, ending
         self.checkpoints, self.train_sample = saved, train_sample
         self.folds = ending.fold_ids
-        self.final_fold = REFIT if ending.refit else self.folds[0]
+        self.final_fold = ending.final_fold
         self.logits = {fold: logits.load(winner.number, fold) for fold in range(ending.folds)}
         self.weights: bytes | None = None  # the final model's checkpoint
         self.rush: Rush | None = None  # planned when a rushed trial is handed out
@@ -65,11 +75,11 @@ class Finalization:
         if self.weights is None:
             return final, final.fold
         if self.test is None:
-            split, published = self.prepared.split, self.prepared.study.data.name is not None
+            split, standard = self.prepared.split, self.prepared.study.data.name is not None
             validated = np.concatenate([self.prepared.rows(fold)[1] for fold in self.folds])
             rows = validated[:: final.stride]
             logits = np.concatenate([each for each in self.logits.values() if each is not None])
-            job = EvaluationJob(final, split.fold_ids, rows, logits, published, self.train_sample)
+            job = EvaluationJob(final, split.fold_ids, rows, logits, standard, self.train_sample)
             return job, final.fold
         return ArtifactsJob(final, self.test.evidence, self.test.calibration), final.fold
 
@@ -114,6 +124,8 @@ class Finalization:
             "test_images": len(self.test.evidence.test_rows),
             "training_images": len(self._training(self.final_fold).train),
             "latency_ms": self.artifacts.latency_ms,
+            "latency_range_ms": self.artifacts.latency_range_ms,
+            "input_sizes": self.artifacts.input_sizes,
             "device": self.artifacts.device,
         }
 
@@ -145,11 +157,7 @@ class Finalization:
         return facts | {"ending": self.ending, "shortened": ", ".join(left_out) or None}
 
     def _training(self, fold: int) -> TrainJob:
-        job = self.prepared.train_job(self.winner.params, fold, self.prepared.study.epochs)
-        if fold == REFIT and job.recipe.patience is not None:
-            scores = [self.winner.trial(each).latest for each in self.folds]
-            best_epochs = [score.best_epoch for score in scores if score is not None]
-            job = replace(job, epochs=round(statistics.median(best_epochs)))
+        job = training_job(self.prepared, self.winner, fold, self.ending)
         final = fold == self.final_fold
         checkpoint = (final and self.weights) or self.checkpoints.load(self.winner.number, fold)
         if fold == RUSHED:  # it goes on from an earlier rush, or else from the search's trial

@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class Interrupted(KeyboardInterrupt):
@@ -19,6 +20,7 @@ class Interrupts:
     def __init__(self) -> None:
         self.received: int | None = None
         self.deferring = False
+        self.stop_requests: list[Path] = []  # files that `sweep stop` creates
 
     @contextmanager
     def handled(self) -> Iterator[None]:

@@ -44,8 +44,7 @@ class Observer:
         overview = get_overview()
         left = f", about {duration(overview.seconds_left)} left" if overview.seconds_left else ""
         for sweep in overview.sweeps:
-            if sweep.state.ended is None:
-                self.note(f"[{duration(overview.elapsed)}{left}] {headline(sweep)}")
+            self.note(f"[{duration(overview.elapsed)}{left}] {headline(sweep)}")
 
     def close(self) -> None:
         pass

@@ -25,10 +25,12 @@ from orchestrator.study.schema import BACKBONE, Study
 from orchestrator.study.space import Params
 from trainables import cache, metrics
 from trainables.data.dataset import Dataset
+from trainables.data.files import LABEL_FILE_ENDINGS
 from trainables.data.groups import public_notes
+from trainables.data.image_search import ANNOTATION_FOLDERS
 from trainables.data.loading import Fit, load_dataset
-from trainables.data.published import PUBLISHED
 from trainables.data.splits import Split, make_split
+from trainables.data.standard import STANDARD
 from trainables.errors import InputError, UnavailableError
 from trainables.jobs import REFIT, TrainJob, split_fold
 from trainables.models.options import ModelOptions
@@ -222,11 +224,10 @@ def _rungs(study: Study, pretrained: bool) -> list[Rung]:
 
 
 def _data_facts(study: Study, dataset: Dataset, split: Split) -> DataFacts:
-    name = study.data.name or Path(study.data.path or "").name
     folds = [split.validation(fold) for fold in range(study.data.folds)]
-    whole = PUBLISHED[study.data.name].images if study.data.name else len(dataset.ids)
+    whole = STANDARD[study.data.name].images if study.data.name else len(dataset.ids)
     return DataFacts(
-        name=name,
+        name=study.data.name or _own_data_name(Path(study.data.path or "")),
         fingerprint=dataset.fingerprint,
         test_fingerprint=_fingerprint(study, dataset, split.test),
         validation_fingerprint=cache.key([_fingerprint(study, dataset, rows) for rows in folds]),
@@ -235,6 +236,14 @@ def _data_facts(study: Study, dataset: Dataset, split: Split) -> DataFacts:
         validation_images=len(folds[0]),
         notes=public_notes(dataset, split.notes),
     )
+
+
+def _own_data_name(path: Path) -> str:
+    """A label file goes by its data's folder, as most are called something like `train.csv`."""
+    if path.suffix.lower() not in LABEL_FILE_ENDINGS or path.is_dir():
+        return path.name
+    beside = path.parent.name.lower() in ANNOTATION_FOLDERS
+    return (path.parent.parent if beside else path.parent).name or path.name
 
 
 def _fingerprint(study: Study, dataset: Dataset, rows: np.ndarray) -> str:

@@ -20,6 +20,7 @@ class RunRequest:
     only: Sequence[str] = ()
     name: str | None = None
     seconds: float | None = None
+    seeds: int = 1  # of each winner, its own included
     resources: Resources = field(default_factory=Resources)
     callbacks: Sequence[Any] = ()  # the user's, for Ray Tune
 

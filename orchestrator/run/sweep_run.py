@@ -1,13 +1,11 @@
 """One running sweep: turns the scheduler's decisions into jobs, and their results into events."""
 
-import errno
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.execution.contract import Assignment, Slot
-from orchestrator.run.budget import least_candidates
+from orchestrator.run.budget import least_candidates, most_trials
 from orchestrator.run.constraints import SizeFilter
 from orchestrator.run.deadline import Deadline
 from orchestrator.run.early_refits import EarlyRefits
@@ -15,9 +13,9 @@ from orchestrator.run.finalization import Finalization, WinnerResult
 from orchestrator.run.observer import shortening_text
 from orchestrator.run.preparing import Prepared
 from orchestrator.run.probing import Probe, make_probe
-from orchestrator.run.retries import MAX_TRIES, Remedy, Retries
-from orchestrator.run.sweep_writer import SweepWriter
-from orchestrator.search.cost_model import CostModel
+from orchestrator.run.retries import MAX_TRIES, Remedy
+from orchestrator.run.running import Running
+from orchestrator.search.cost_model import CostModel, Work
 from orchestrator.search.ladder import Promote, Train
 from orchestrator.search.portfolio import Portfolio
 from orchestrator.search.sampler import Sampler
@@ -33,7 +31,7 @@ _TIMED_TRAIN_SAMPLE = 500  # images for the training metrics, when a deadline co
 _BUDGET = ("candidates", "seconds")  # in a `started` event
 
 
-class SweepRun:
+class SweepRun(Running):
     def __init__(
         self,
         prepared: Prepared,
@@ -41,11 +39,8 @@ class SweepRun:
         deadline: Deadline,
         note: Callable[[str], None],
     ) -> None:
-        self.prepared, self.candidates, self.deadline = prepared, candidates, deadline
-        self.name, self.note = prepared.about.name, note
-        self.writer = SweepWriter(prepared)
-        self.state = state = self.writer.state
-        self.checkpoints = self.writer.checkpoints
+        super().__init__(prepared, deadline, note)
+        self.candidates, state = candidates, self.state
         study, self.accepts = prepared.study, SizeFilter(prepared, deadline, note)
         self.scheduler = Scheduler(
             Portfolio(study.space, self.accepts, self._fits)
@@ -59,7 +54,6 @@ class SweepRun:
             self.costs.train_sample = _TIMED_TRAIN_SAMPLE
         self.ending = state.full_ending
         deadline.sweeps.append(self.costs)
-        self.retries = Retries()
         self.probe = Probe(self.costs)
         self.refits = EarlyRefits(prepared, state, self.checkpoints)
         self.finalization: Finalization | None = None
@@ -76,9 +70,7 @@ class SweepRun:
         self.writer.log("started", candidates=self.candidates, **facts)
         for candidate in self.state.candidates if retry else ():
             if candidate.failure == "failed":
-                self.writer.log(
-                    "pardoned", number=candidate.number
-                )  # the ledger's name for a retry
+                self.writer.log("pardoned", number=candidate.number)  # which means retried
         same_budget = all(before.get(key) == self.state.started[key] for key in _BUDGET)
         if failed and winner is not None and same_budget and not ranges:
             self.scheduler.limited_by_time = ended["out_of_time"]
@@ -94,6 +86,34 @@ class SweepRun:
         shortened = self.ending != self.state.full_ending
         hurried = self.deadline.hurried or shortened
         return Budget(self.candidates, None, hurried, self.ending.folds if shortened else None)
+
+    @property
+    def over(self) -> bool:
+        return self.state.ended is not None
+
+    @property
+    def is_finalizing(self) -> bool:
+        return self.finalization is not None
+
+    @property
+    def planned_candidates(self) -> int | None:
+        return None if self.prepared.study.is_portfolio else self.candidates
+
+    def turn(self, slot_seconds: float) -> tuple[float, ...]:
+        """Probes come first. Then no long trial holds up those of frozen features, if they end."""
+        timed = self.probe.started or self.costs.epoch_seconds is not None
+        if not self.prepared.study.has_epochs and self.candidates is not None:
+            return timed, False, 0
+        return timed, True, slot_seconds
+
+    def demand(self) -> int:
+        return 1 if self.finalization else most_trials(self.candidates, self.state.rungs[-1].folds)
+
+    def work_left(self) -> Work | None:
+        if self.finalization or self.deadline.hurried:
+            return self.costs.leader_alone()
+        planned = self.planned_candidates
+        return None if planned is None else self.costs.whole_search(planned)
 
     # Keeping to the deadline
 
@@ -167,7 +187,6 @@ class SweepRun:
         return self.refits.start(likely) if self.ending.refit else None
 
     def wants(self, assignment: Assignment) -> bool:
-        """Whether a running job is worth carrying on with."""
         if self.state.ended is not None:
             return False
         if (number := assignment.candidate) is None:
@@ -222,10 +241,7 @@ class SweepRun:
     def receive(
         self, assignment: Assignment, slot: Slot, message: jobs.Message, shared: bool
     ) -> Remedy | None:
-        """`shared` says whether other jobs ran on its device. Returns how a failure is remedied."""
         number, fold = assignment.candidate, assignment.fold
-        if isinstance(message, jobs.Failure) and message.kind == "disk full":
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), message.reason)
         if number is None:
             self.probe.receive(assignment.job, message)
             return None
@@ -243,6 +259,7 @@ class SweepRun:
                 self._take_epoch(assignment, number, epoch, shared)
             case jobs.Activity() as activity:
                 self.state.activities[number, fold] = activity
+                self.costs.take_pace(number, fold, activity)
             case jobs.Snapshot(checkpoint):
                 self.checkpoints.save(number, fold, checkpoint)
             case result if isinstance(result, WinnerResult):

@@ -3,11 +3,14 @@
 import shutil
 from typing import Any
 
+import numpy as np
+
 from orchestrator.run.finalization import Finalization
 from orchestrator.run.preparing import Prepared
 from orchestrator.state.checkpoints import Checkpoints, FoldLogits
 from orchestrator.state.sweep_state import SweepState
 from trainables import jobs
+from trainables.atomic import staged
 
 
 class SweepWriter:
@@ -63,4 +66,13 @@ class SweepWriter:
             earlier = state.last_rush(winner.number)["training_seconds"] or winner.trial(0).seconds
             self.log("won", **facts, **finalization.shortcuts(earlier))
         if former is not None:
-            shutil.rmtree(self.folder.winner(former), ignore_errors=True)
+            for files in (self.folder.winner(former), self.folder.repeats(former)):
+                shutil.rmtree(files, ignore_errors=True)
+
+    def write_repeat(self, repeat: int, seed: int, result: jobs.RepeatResult | None) -> None:
+        """One that diverged has no result."""
+        if result is not None:
+            file = self.folder.repeats(self.state.winner_key or "") / f"{seed}.npy"
+            with staged(file) as partial, partial.open("wb") as stream:
+                np.save(stream, result.probabilities)
+        self.log("repeated", repeat=repeat, seed=seed, test=result.scores if result else None)

@@ -1,8 +1,10 @@
 """How much time and disk a sweep still needs, from the pace of its candidates so far."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import astuple, dataclass, replace
+from statistics import harmonic_mean
 
 from orchestrator.search.audit import AUDIT_SHARE
 from orchestrator.search.ladder import REDUCTION
@@ -10,14 +12,15 @@ from orchestrator.state.search_state import RUSH, Ending, Rung, first_full_rung
 from orchestrator.state.sweep_state import SweepState
 from orchestrator.study.schema import BACKBONE, SIZE
 from orchestrator.study.space import Params
-from trainables.jobs import REFIT, TRAIN_SAMPLE, ProbeResult, typical_cost
+from trainables.jobs import REFIT, TRAIN_SAMPLE, Activity, ProbeResult, typical_cost
 
 _TRIAL_SECONDS = 0.05  # to hand a trial out and build its model
-_EVIDENCE_SECONDS = 3.0
+_EVIDENCE_SECONDS = 4.0
 # Candidates that agree in these share their features, or the outputs of their frozen layers.
 _SHARING_KEYS = (BACKBONE, SIZE, "train.freeze")
 _RECORD_BYTES = 4e6  # of the ledger, the evidence and MLflow's database
 _RECENT = 50  # candidates whose pace predicts that of the next
+_TELLING_SHARE = 1 / 8  # of an extraction, from which its own pace counts
 _CAUTION = 1.05  # on a forecast that a deadline depends on
 
 
@@ -63,6 +66,8 @@ class CostModel:
         self.trained = False  # whether its final model is, so that only testing is left
         self.tests = 1  # how often the winner will be scored: twice if an ensemble may use it
         self.has_weights: Callable[[int], bool] = lambda number: True  # of a candidate's fold 0
+        # The seconds that an image has taken, by the features and then by the fold at work on them.
+        self._paces: defaultdict[Hashable, dict[int, float]] = defaultdict(dict)
         self._typical: tuple[int, float | None] = (-1, None)  # with the results that it is for
 
     @property
@@ -131,6 +136,23 @@ class CostModel:
         seconds = [epochs * self._pace(number) for epochs in trials]
         return Work(sum(seconds) + shared, self._scoring(params), max(seconds, default=0))
 
+    def repeat_work(self, seeds: int) -> Work:
+        """To train and test the leader's final model until it has had so many seeds."""
+        state, about, number = self.state, self.state.about, self.state.leader or 0
+        left = seeds - 1 - (len(state.repeats) if self._has_won(number) else 0)
+        cut_short = state.ended is not None and state.cut_short
+        if left <= 0 or cut_short or not (about.study.has_epochs and about.images.test):
+            return Work()
+        folds = about.study.data.folds
+        epochs = about.study.epochs * folds / max(folds - 1, 1)  # in a fold's, with fewer images
+        each = epochs * self._pace(number) + self.predicting_seconds(self._params(number))
+        return Work(left * each, 0, each)
+
+    def take_pace(self, number: int, fold: int, activity: Activity) -> None:
+        """A portfolio's extraction soon knows its own pace better than the probe did."""
+        if self.backbones and activity.image_seconds and activity.done >= _TELLING_SHARE:
+            self._paces[_sharing(self._params(number))][fold] = activity.image_seconds
+
     def timings(self, params: Params) -> ProbeResult:
         """The seconds of shared work and of predicting for this candidate, at the present load."""
         own = self.first if params == self._params(0) else None
@@ -140,6 +162,9 @@ class CostModel:
         factor, uncached = self.slowdown, probe.uncached
         if self.backbones and (size := params.get(SIZE)) != (probed := self._defaults.get(SIZE)):
             factor, uncached = factor * (size / probed) ** 2, 1  # type: ignore[operator]
+        if (paces := self._paces.get(_sharing(params))) and probe.setup_seconds:
+            seconds = self.state.about.images.train * harmonic_mean([*paces.values()])
+            factor = self.slowdown * seconds / probe.setup_seconds
         return replace(
             probe,
             setup_seconds=factor * uncached * probe.setup_seconds,

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from orchestrator.study.space import Params
 from orchestrator.wording import plural
-from trainables.jobs import RUSHED, Activity, Epoch
+from trainables.jobs import REFIT, RUSHED, Activity, Epoch
 
 CandidateStatus = Literal["complete", "pruned", "diverged", "failed", "unfinished"]
 FailedStatus = Literal["diverged", "failed"]
@@ -50,6 +50,11 @@ class Ending(NamedTuple):
     def fold_ids(self) -> list[int]:
         """Those that validate it."""
         return list(range(self.folds)) or [RUSHED]
+
+    @property
+    def final_fold(self) -> int:
+        """The one whose model is kept."""
+        return REFIT if self.refit else self.fold_ids[0]
 
 
 RUSH = Ending(0, False)

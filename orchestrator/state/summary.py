@@ -25,7 +25,7 @@ class DataFacts(BaseModel):
     test_fingerprint: str  # equal for sweeps that are tested on the same images
     validation_fingerprint: str | None = None  # likewise for each fold; None up to version 0.2
     multilabel: bool
-    complete: bool = False  # neither limited nor a sample of a published data set
+    complete: bool = False  # neither limited nor a sample of a standard data set
     validation_images: int  # in the first fold
     notes: list[str]
 
@@ -109,6 +109,13 @@ def winner_key(number: int, revision: int) -> str:
     return f"{number}.{revision}" if revision else str(number)
 
 
+class Repeat(BaseModel):
+    """A winner's final model, trained again with another seed."""
+
+    seed: int
+    test: dict[str, float] | None  # None if it diverged
+
+
 class Best(BaseModel):
     number: int
     revision: int = 0  # how many final models of this candidate came before
@@ -119,6 +126,7 @@ class Best(BaseModel):
     std: float  # over folds, with n − 1 degrees of freedom; 0 for one split
     test: dict[str, float] | None
     test_images: int | None = None  # that were scored; None if the ledger does not say
+    repeats: list[Repeat] = []
     baseline: Baseline | None = None  # from the winner's evidence, where that is at hand
     model_uri: str | None = None  # None until MLflow has it
     looks: int  # how often this sweep has read the test set
@@ -127,11 +135,28 @@ class Best(BaseModel):
     training_seconds: float
     shared_device: bool  # whether other trials ran on its device meanwhile
     latency_ms: float
+    # Version 0.2 stored neither of the next two.
+    latency_range_ms: tuple[float, float] | None = None  # the fastest call and the upper quartile
+    input_sizes: list[tuple[int, int]] = []  # height and width; an ensemble has several
     device: str
 
     @property
     def key(self) -> str:
         return winner_key(self.number, self.revision)
+
+    @property
+    def tested_seeds(self) -> list[int]:
+        """Of the repeats, as are the next."""
+        return [each.seed for each in self.repeats if each.test]
+
+    @property
+    def diverged_seeds(self) -> list[int]:
+        return [each.seed for each in self.repeats if not each.test]
+
+    def test_by_seed(self, metric: str) -> list[float]:
+        """The kept model's score, and then those of the repeats that did not diverge."""
+        tests = [self.test, *(each.test for each in self.repeats)]
+        return [each[metric] for each in tests if each and metric in each]
 
 
 class Summary(About):

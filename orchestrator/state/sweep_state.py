@@ -2,8 +2,8 @@
 
 Events, in ledger format 1:
 
-    created   About's fields, `given` (dotted keys), `code` (the model's cache entry) and perhaps
-              `attempts` (the ids of the sweeps without any work that it replaced), or for
+    created   About's fields, `given` (dotted keys), `code` and `recipe_code` (cache entries) and
+              perhaps `attempts` (the ids of the sweeps without any work that it replaced), or for
               an ensemble `pool` (what it was chosen from) and `looks` (by those that it replaced)
     started   candidates, seconds (the budget), environment; perhaps validation_size, and `ranges`
               (new ones, by dotted key) with least_candidates (the budget that they bring)
@@ -13,10 +13,11 @@ Events, in ledger format 1:
     result    number, fold, epochs, score, loss, best_epoch, done, parameters, device
     failed    number, fold, state, reason, traceback
     pardoned  number (of a failed candidate, which is retried)
-    won       number, test, training_images, latency_ms, device and perhaps test_images and
-              revision; if a deadline cut it short, also ending, shortened, folds, training_seconds
-              and for a rush `epochs` and `parameters`
+    won       number, test, training_images, latency_ms, device and perhaps test_images, revision,
+              latency_range_ms and input_sizes; if a deadline cut it short, also ending, shortened,
+              folds, training_seconds and for a rush `epochs` and `parameters`
     ended     state, error, out_of_time
+    repeated  repeat (from 1), seed, test (null if it diverged): the winner, with another seed
 """
 
 import statistics
@@ -28,6 +29,7 @@ from orchestrator.state.summary import (
     About,
     Best,
     CandidateSummary,
+    Repeat,
     Summary,
     SweepStatus,
     winner_key,
@@ -50,6 +52,7 @@ class SweepState(SearchState):
         self.ended: dict[str, Any] | None = None
         self.won: dict[str, Any] | None = None
         self.winners: list[int] = []  # the last is the present one
+        self.repeats: dict[int, Repeat] = {}  # of the present winner
         self.least_candidates = 0  # since its ranges last changed
         self.pool: str | None = created.data.get("pool")
         self.looks: int = created.data.get("looks", 0)  # at the test set
@@ -64,7 +67,7 @@ class SweepState(SearchState):
         return state
 
     def apply(self, event: Event) -> None:
-        if event.kind != "started":
+        if event.kind not in ("started", "repeated"):  # either may follow a long pause
             self.seconds += max(event.time - self.last_event.time, 0)
         self.last_event, data = event, event.data
         match event.kind:
@@ -86,9 +89,12 @@ class SweepState(SearchState):
             case "won":
                 self.won = {"revision": 0} | data
                 self.winners.append(data["number"])
+                self.repeats = {}
                 self.looks += data["test"] is not None
             case "ended":
                 self.ended = data
+            case "repeated":
+                self.repeats[data["repeat"]] = Repeat(**data)
 
     def _apply_start(self, data: dict[str, Any]) -> None:
         self.started, self.ended = data, None
@@ -117,6 +123,11 @@ class SweepState(SearchState):
     @property
     def won_ending(self) -> Ending | None:
         return None if self.won is None else Ending(*self.won.get("ending", self.full_ending))
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether it lacks a winner with the full ending."""
+        return self.won_ending != self.full_ending
 
     @property
     def winner_key(self) -> str | None:
@@ -178,6 +189,7 @@ class SweepState(SearchState):
             mean=statistics.fmean(folds),
             std=statistics.stdev(folds) if len(folds) > 1 else 0.0,
             looks=self.looks,
+            repeats=[self.repeats[each] for each in sorted(self.repeats)],
             shared_device=final.shared_device,
             **{"parameters": winner.parameters or 0} | won,
         )

@@ -93,6 +93,10 @@ class SweepFolder:
     def winner(self, key: str) -> Path:
         return self.path / f"winner-{key}"
 
+    def repeats(self, key: str) -> Path:
+        """That winner's test probabilities with further seeds, as SEED.npy."""
+        return self.path / f"repeats-{key}"
+
     @property
     def stop_request(self) -> Path:
         return self.path / "stop"

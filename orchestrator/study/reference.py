@@ -11,8 +11,8 @@ from typing import Any
 from orchestrator.study.loading import WINNING_BACKBONE
 from orchestrator.study.schema import Published, Search, StudyFile, Variant
 from orchestrator.study.space import Choices, Range
-from trainables.data.published import PUBLISHED
 from trainables.data.spec import DataSpec
+from trainables.data.standard import STANDARD
 from trainables.models.catalogue import BUILT_IN
 from trainables.settings import Settings
 from trainables.training.recipe import Recipe
@@ -57,7 +57,7 @@ def json_schema() -> Schema:
         ]
     }
     data = of(DataSpec)
-    data["properties"]["name"] = {"enum": list(PUBLISHED)}
+    data["properties"]["name"] = {"enum": list(STANDARD)}
     sections = {
         "data": data,
         "model": {
@@ -82,7 +82,7 @@ def schema_text() -> str:
 def page_text(current: str) -> str:
     """The page's own opening, then a table for each section."""
     parts = [current.partition(MARKER)[0] + MARKER]
-    parts += ["## `data`", _table(DataSpec), f"Published data sets: {_codes(list(PUBLISHED))}."]
+    parts += ["## `data`", _table(DataSpec), f"Standard data sets: {_codes(list(STANDARD))}."]
     parts += ["## `train`", _table(Recipe), "## `search`", _table(Search), "## `model`"]
     for kind, names in _families().items():
         others = ", `timm/<name>`" if "resnet18" in names else ""

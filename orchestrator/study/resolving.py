@@ -43,7 +43,7 @@ def resolve(document: Document) -> Study:
             raise InputError("this must be one name. Compare models through `variants`.")
         kind = options_class(name)
     model, options = _section("model", document["model"], kind, {})
-    # Published photos may be mirrored. In a user's images, text or left and right may matter.
+    # Standard photos may be mirrored. In a user's images, text or left and right may matter.
     defaults = {"flip": data.name is not None and data.mirrorable} | options.recipe_defaults()
     train, _ = _section("train", document.get("train", {}), Recipe, defaults)
     if not kind.has_epochs:  # ignore `train`, which is there for other variants

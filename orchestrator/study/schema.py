@@ -36,7 +36,8 @@ class Search(Settings):
     """The first rung. Default: a ninth of `train.epochs`, or for a pretrained model
     with 23 or more, a 27th."""
     max_parameters: int | None = Field(None, ge=1)
-    """Larger models are ruled out before they train, and do not count as candidates."""
+    """Larger models are ruled out before they train, and do not count as candidates. A head on
+    frozen features is not counted here."""
     max_latency: Milliseconds | None = None
     """Slower models are ruled out in the same way. In milliseconds, or as `5ms` or `0.2s`: the time
     for one image, with preprocessing and `train.tta`, on one CPU thread of the machine that runs

@@ -18,7 +18,7 @@ from mlflow.entities import LoggedModel
 
 from orchestrator.scores.baseline import with_baseline
 from orchestrator.state.ledger import Event
-from orchestrator.state.summary import Summary
+from orchestrator.state.summary import Best, Summary
 from orchestrator.state.workspace import SweepFolder
 from orchestrator.study.files import dump_yaml
 from orchestrator.tracking import descriptions, links, records, store
@@ -35,6 +35,7 @@ _SUMMARY_SECONDS = 20
 _FIGURE_SECONDS = 60
 _LIVE_RANKS = 20  # kept current during a run; a new candidate shifts the rank of all below it
 _DRAWN = "sweep.figures"  # the event that the figures are for
+_REPEATS = "sweep.repeats"  # the winner and the seeds whose predictions have been sent
 _TRACEBACK = "sweep.traceback_event"
 
 
@@ -204,6 +205,7 @@ class Publisher:
                 receipt.model_uri = self._model_uri(model)
             elif run.tags.get(store.WINNER) == key:  # only version 0.2's copy of it is left
                 best.model_uri = f"runs:/{winner_run}/model"
+            record.tags |= self._send_repeats(best, winner_run)
 
         files = {
             "summary.json": summary.model_dump_json(indent=1).encode(),
@@ -223,6 +225,16 @@ class Publisher:
         if self.receipts:
             receipt.write(self.location, self.folder)
         self.summarised_at = time.monotonic()
+
+    def _send_repeats(self, best: Best, winner_run: str) -> dict[str, str]:
+        """Returns the tag that says which are there."""
+        seeds = best.tested_seeds
+        if not seeds or self.sweep_run.tags.get(_REPEATS) == (sent := f"{best.key}: {seeds}"):
+            return {}
+        for seed in seeds:
+            file = self.folder.repeats(best.key) / f"{seed}.npy"
+            self.client.log_artifact(winner_run, str(file), "evidence/repeats")
+        return {_REPEATS: sent}
 
     @property
     def _with_images(self) -> bool:

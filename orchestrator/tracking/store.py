@@ -31,7 +31,7 @@ NAME = "sweep.name"
 OWNER = "sweep.owner"
 STATE = "sweep.state"
 PUBLISHED = "sweep.published_event"
-WINNER = "sweep.winner"  # the KEY of the candidate whose run holds evidence/
+WINNER = "sweep.winner"  # "7", or "7.1" for a later model of that candidate
 WINNER_RUN = "sweep.winner_run"
 WINNER_MODEL = "sweep.winner_model"  # version 0.2 has none, but model/ on the winner's run
 

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from orchestrator.state.summary import Summary
 from orchestrator.state.workspace import SweepFolder
 from orchestrator.tracking.location import Location, summary_of
@@ -49,6 +51,10 @@ class StoredSweep(ABC):
     def curves(self) -> list[dict[str, Any]]:
         """The winner's metrics, one row per `fold` (REFIT for the final model) and `epoch`."""
         return json.loads((self.evidence_folder / "curves.json").read_bytes())
+
+    def repeat_probabilities(self, seed: int) -> np.ndarray:
+        """For the evidence's `test_rows`, by the winner with that seed. As MLflow keeps them."""
+        return np.load(self.evidence_folder / "repeats" / f"{seed}.npy")
 
     @property
     def winning_study(self) -> str:

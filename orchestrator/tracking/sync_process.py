@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import warnings
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,9 +26,9 @@ _GRACE_SECONDS = 2  # after SIGTERM
 class SyncLoop:
     def __init__(self, location: Location) -> None:
         self.location = location
-        self.names: list[str] = []
+        self.asked: Counter[str] = Counter()  # how often the run has named each sweep
         self.publishers: dict[str, Publisher] = {}
-        self.done: set[str] = set()
+        self.done: dict[str, int] = {}  # its count in `asked` when it had ended and was sent
         self.locks: dict[str, BaseFileLock] = {}
         self.woken, self.closed = threading.Event(), False
         self.give_up_at = float("inf")
@@ -35,7 +36,7 @@ class SyncLoop:
 
     def listen(self) -> None:
         for line in sys.stdin:
-            self.names = list(dict.fromkeys([*self.names, json.loads(line)]))
+            self.asked[json.loads(line)] += 1
             self.woken.set()
         self.closed = True
         self.woken.set()
@@ -62,12 +63,14 @@ class SyncLoop:
                 failing = True
             if last:
                 return
-            if not self.woken.is_set():  # now, so that the end of the run need not wait for it
+            if not self.woken.is_set():  # while idle, so that the end of the run need not wait
                 importlib.import_module("orchestrator.tracking.figures")
             self.woken.wait(_ROUND_SECONDS)
 
     def _round(self, alive: bool) -> None:
-        for name in [name for name in self.names if name not in self.done]:
+        for name in [
+            name for name, asked in list(self.asked.items()) if self.done.get(name) != asked
+        ]:
             if name in self.publishers:
                 with suppress(SweepError), explained(self.location):
                     self._catch_up(name, alive)
@@ -77,7 +80,7 @@ class SyncLoop:
                 self._catch_up(name, alive)
 
     def _catch_up(self, name: str, alive: bool) -> None:
-        folder = self.location.workspace.folder(name)
+        folder, asked = self.location.workspace.folder(name), self.asked[name]
         if name not in self.publishers:
             self._lock(name)
             self.publishers[name] = Publisher(connect(self.location), self.location, folder)
@@ -88,7 +91,7 @@ class SyncLoop:
                 self.behind = True
                 return
         if publisher.state.ended is not None:
-            self.done.add(name)
+            self.done[name] = asked
 
     def _lock(self, name: str) -> None:
         """Held until exit. Waits for the sync process of a killed run to finish."""

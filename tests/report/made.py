@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from orchestrator.report.build import compose
-from orchestrator.report.document import Figure, Table, Text
+from orchestrator.report.document import Figure, Listing, Table, Text
 from orchestrator.report.formats.csv import table as as_csv
 from orchestrator.report.predictions import Predictions
-from orchestrator.report.results import Results
-from orchestrator.state.summary import Summary
+from orchestrator.report.results import Options, Results
+from orchestrator.state.summary import Repeat, Summary
 from trainables import metrics
 from trainables.data.splits import TEST
 from trainables.evidence import Evidence, Pictures
@@ -52,6 +52,19 @@ class Made:
     pictures: Pictures | None = None
     curves: list = field(default_factory=list)
     winning_study: str = "model: metenet\n"
+    repeats: dict = field(default_factory=dict)
+
+    def repeat_probabilities(self, seed):
+        return self.repeats[seed]
+
+    def with_seeds(self, *skills, seed=0):
+        """With a repeat of each of these skills."""
+        labels, random = self.tested[0], np.random.default_rng([seed, 2])
+        classes = len(self.summary.classes)
+        drawn = {n: draw_probabilities(random, labels, classes, s) for n, s in enumerate(skills, 1)}
+        repeats = [Repeat(seed=n, test=metrics.score_all(labels, p)) for n, p in drawn.items()]
+        best = self.summary.best.model_copy(update={"repeats": repeats})
+        return replace(self.changed(best=best), repeats=drawn)
 
     @property
     def tested(self):
@@ -174,10 +187,11 @@ def made(
 class Read:
     """A composed report, with its tables as the CSV files hold them."""
 
-    def __init__(self, *sources, max_leakage=None):
-        self.document = compose(Results(sources, max_leakage))
+    def __init__(self, *sources, **options):
+        self.document = compose(Results(sources, Options(**options)))
         blocks = self.document.all_blocks()
         self.tables = {each.name: each for each in blocks if isinstance(each, Table)}
+        self.listings = {each.name: each for each in blocks if isinstance(each, Listing)}
         self.figures = {each.name: each for each in blocks if isinstance(each, Figure)}
         self.text = "\n".join(each.text for each in blocks if isinstance(each, Text))
 

@@ -18,7 +18,7 @@ from tests import inline
 from tests.studies import write_study
 
 FIGURES = {"parameters", "importance", "progress", "size", "curves", "confusion", "roc", "coverage"}
-FIGURES |= {"calibration", "examples", "mistakes", "kernels", "feature-maps"}
+FIGURES |= {"calibration", "examples", "mistakes", "kernels", "feature-maps", "saliency"}
 
 
 def test_a_report_from_mlflow_alone(workspace, jobs, cli, tmp_path):
@@ -40,7 +40,9 @@ def test_a_report_from_mlflow_alone(workspace, jobs, cli, tmp_path):
         assert "The data is too little" in text
     figures = {f"tiny-{name}" for name in FIGURES} | {"samples-digits"}
     for kind in ("png", "pdf"):
-        assert {file.stem for file in out.glob(f"figures/*.{kind}")} == figures
+        drawn = {file.stem for file in out.glob(f"figures/*.{kind}")}
+        assert drawn - {"tiny-suspected-labels"} == figures
+    assert row["Input size"] == "8×8" and row["Latency low"] <= row["Latency (ms)"]
 
     # The report finds again the very images that the slot chose thumbnails for.
     (winner,) = Results([sweep]).winners

@@ -16,11 +16,11 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from orchestrator.report.build import files_of
-from orchestrator.report.document import printable
 from orchestrator.report.figures import canvas
 from orchestrator.report.figures.canvas import render
 from orchestrator.report.figures.pictures import kernels
 from orchestrator.report.formats import latex, markdown
+from orchestrator.wording import printable
 from tests.report.made import NASTY, Read, candidate, made
 from trainables.evidence import Pictures
 

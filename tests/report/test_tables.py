@@ -16,7 +16,8 @@ PUBLISHED = {"source": "a paper", "scores": {"accuracy": 0.8655}}
 
 
 def test_comparison():
-    sweeps = [made("weak", TEN, 1.5, 1), made("strong", TEN, 2.5, 2, shared_device=True)]
+    twenty = [f"class {number}" for number in range(20)]
+    sweeps = [made("weak", twenty, 1.5, 1), made("strong", twenty, 2.5, 2, shared_device=True)]
     report = Read(sweeps[0].changed(origin="fine-tuned"), sweeps[1])
     rows = report.rows("comparison-digits")
     for row, sweep in zip(rows, sweeps[::-1], strict=True):

@@ -15,7 +15,7 @@ from trainables.cache import holds
 from trainables.errors import InputError
 
 DEFAULT_GB = 20
-# Only what is named by a key inside these folders is ever removed. So published data sets are
+# Only what is named by a key inside these folders is ever removed. So standard data sets are
 # safe, and so are the user's own files if SWEEP_CACHE names a folder that has some.
 KINDS = (
     "code",

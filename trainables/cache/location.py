@@ -44,7 +44,7 @@ def read_only_root() -> Path | None:
 
 
 def data_root() -> Path:
-    """Where published data sets lie, in torchvision's layout."""
+    """Where standard data sets lie, in torchvision's layout."""
     if given := os.environ.get("SWEEP_DATA"):
         return Path(given).expanduser().resolve()
     read_only = read_only_root()

@@ -42,7 +42,7 @@ class Dataset:
     fingerprint: str  # of the content, wherever the files lie
     notes: tuple[str, ...]
     white: int  # the value that was white in a 16-bit image
-    # Grey uint8 (N, 32, 32), independent of data.size. None for a published data set.
+    # Grey uint8 (N, 32, 32), independent of data.size. None for a standard data set.
     thumbnails: np.ndarray | None = None
     resize: Resize = "squash"  # how the images were brought to their size
 

@@ -1,4 +1,4 @@
-"""Downloading a published data set once."""
+"""Downloading a standard data set once."""
 
 import contextlib
 import io

@@ -7,16 +7,16 @@ from pkgutil import resolve_name
 
 from trainables import cache
 from trainables.data.files import LABEL_FILE_ENDINGS
-from trainables.data.published import PUBLISHED
 from trainables.data.source import Source
 from trainables.data.spec import READING_KEYS, DataSpec
+from trainables.data.standard import STANDARD
 from trainables.errors import InputError, UnavailableError, nearest
 
 
 def open_source(spec: DataSpec) -> Source:
     if spec.name is not None:
-        _refuse_reading_keys(spec, "a published data set")
-        return _published(resolve_name(PUBLISHED[spec.name].reader))
+        _refuse_reading_keys(spec, "a standard data set")
+        return _standard(resolve_name(STANDARD[spec.name].reader))
     path = Path(spec.path or "")
     if not path.exists():
         hint = nearest(path.name, [each.name for each in path.parent.glob("*")])
@@ -30,8 +30,8 @@ def open_source(spec: DataSpec) -> Source:
     return resolve_name("trainables.data.own_data:own_images")(path, spec)
 
 
-def _published(reader: Callable[[Path], Source]) -> Source:
-    """Open a published data set. If a read-only cache lacks it, use the temporary cache."""
+def _standard(reader: Callable[[Path], Source]) -> Source:
+    """Open a standard data set. If a read-only cache lacks it, use the temporary cache."""
     try:
         return reader(cache.data_root())
     except UnavailableError:

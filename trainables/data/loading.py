@@ -75,7 +75,7 @@ class _Loader:
         self.name, self.resize = spec.name, spec.resize
         # For cache keys. The default adds nothing, so entries from before this key stay valid.
         self.resize_key = [] if spec.resize == "squash" else [spec.resize]
-        # Only a user's own data is searched for near-duplicates: published data keeps its splits.
+        # Only a user's own data is searched for near-duplicates: standard data keeps its splits.
         self.own = spec.name is None
         self.place = spec.name or Path(spec.path or "").resolve()
         self.content = content_key(self.source.files, self.place)

@@ -96,7 +96,7 @@ def _class_names(dataset: Dataset) -> list[str]:
 
 
 def _thumbnails(dataset: Dataset) -> np.ndarray:
-    """The cached thumbnails, or new ones for published data, which is cached without them."""
+    """The cached thumbnails, or new ones for standard data, which is cached without them."""
     if dataset.thumbnails is not None:
         return dataset.thumbnails
     return np.stack([array_thumbnail(each) for each in dataset.images])

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
-from trainables.data.published import PUBLISHED
 from trainables.data.source import Resize
+from trainables.data.standard import STANDARD
 from trainables.errors import suggestion
 from trainables.settings import Settings
 
@@ -98,7 +98,7 @@ class Columns(Settings):
 
 class DataSpec(Settings):
     name: str | None = None
-    """A published data set."""
+    """A standard data set."""
     path: str | None = None
     """Your own images: a folder, a manifest or an .npz file, relative to the study file."""
     size: Annotated[_Side | tuple[_Side, _Side] | None, size_check(4)] = None
@@ -155,9 +155,9 @@ class DataSpec(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.name is None) == (self.path is None):
-            raise ValueError("give either `name` (a published data set) or `path` (your own)")
-        if self.name is not None and self.name not in PUBLISHED:
-            raise ValueError(f"unknown data set '{self.name}'. {suggestion(self.name, PUBLISHED)}")
+            raise ValueError("give either `name` (a standard data set) or `path` (your own)")
+        if self.name is not None and self.name not in STANDARD:
+            raise ValueError(f"unknown data set '{self.name}'. {suggestion(self.name, STANDARD)}")
         shares = [share for share in (self.test, self.validation) if isinstance(share, float)]
         if self.folds == 1 and sum(shares) >= 1:
             raise ValueError("`test` and `validation` leave no images to train on")
@@ -170,7 +170,7 @@ class DataSpec(Settings):
     @property
     def mirrorable(self) -> bool:
         """Whether a mirrored image may be shown to a model at all."""
-        return self.name is None or PUBLISHED[self.name].mirrorable
+        return self.name is None or STANDARD[self.name].mirrorable
 
     @property
     def borrowed(self) -> bool:

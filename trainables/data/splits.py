@@ -96,7 +96,7 @@ class _Splitter:
             return np.zeros(len(rows), bool)
         if test == "official":
             held = dataset.parts[rows] == _official_test_part(dataset, spec)
-            # A published test set stays as is.
+            # A standard test set stays as is.
             return held if spec.name else held | (earlier == TEST)
         outsized = _outsized(self.groups[rows], test * len(rows))
         pinned = np.select([earlier == TEST, (earlier >= 0) | outsized], [0, 1], FREE)

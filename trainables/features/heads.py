@@ -10,6 +10,7 @@ import torch
 
 from trainables.features.network import FittedHead, LinearHead, NearestNeighbours
 from trainables.features.penalty_paths import fit_along_path
+from trainables.metrics import truth_of
 from trainables.models.catalogue import FeatureOptions
 
 
@@ -24,9 +25,9 @@ def fit_head(
     """Images with equal `groups` stay together when a head chooses its own penalty."""
     if options.classifier in ("kernel", "logistic"):
         return fit_along_path(options, features, labels, groups, classes, heartbeat)
-    columns = labels if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+    columns = truth_of(labels, classes)
     if options.classifier == "svm":
-        return _fit_svm(options, features, columns.astype(np.int8), heartbeat)
+        return _fit_svm(options, features, columns, heartbeat)
     buffers = {"known": _tensor(features), "present": _tensor(columns == 1)}
     if labels.ndim == 2:
         buffers["hidden"] = 1e30 * _tensor(labels.T < 0)

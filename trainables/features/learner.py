@@ -83,7 +83,7 @@ class FeatureLearner(Learner):
         started = time.perf_counter()
         self.fit_head()
         fitted = sum(buffer.numel() for buffer in self.head.buffers())
-        result = self.fitted_in_one_go(started, count_parameters(self.backbone) + fitted)
+        result = self.fitted_in_one_go(started, count_parameters(self.classifier()) + fitted)
         return replace(result, checkpoint=_checkpoint(self.head) if job.keep_weights else None)
 
     def fit_head(self) -> None:
@@ -122,6 +122,7 @@ class FeatureLearner(Learner):
         return self._extract(rows, self.options.layer)
 
     def _extract(self, rows: np.ndarray, layer: str) -> np.ndarray:
+        # Test images get float32, as in the stored model. The others get the faster precision.
         extractor = replace(self.extractor, exact=rows is not self.development)
         folders = extractor.folders(rows, self.link)
         return np.concatenate([np.load(folder / f"{layer}.npy") for folder in folders])

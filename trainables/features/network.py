@@ -19,7 +19,7 @@ _PSEUDOCOUNT = 0.1  # added to each count of votes, so that its logarithm is fin
 
 
 class Backbone(nn.Module):
-    """A pretrained network that returns its features by `layer`. For `multi` it has no others."""
+    """A pretrained network that returns a dict of features, keyed by values of `model.layer`."""
 
     def __init__(self, options: FeatureOptions, shape: Shape, assets: Assets) -> None:
         super().__init__()
@@ -38,7 +38,10 @@ class Backbone(nn.Module):
             self.body.reset_classifier(0)  # type: ignore[operator]
 
     def forward(self, images: Tensor, with_earlier: bool = False) -> dict[str, Tensor]:
-        """With another `layer`, `multi` has the earlier layers only if `with_earlier` asks."""
+        """Built for `layer: multi`, it returns only that.
+
+        Otherwise `multi` has the earlier layers only `with_earlier`, which finding recrops needs.
+        """
         if self.top is not None:
             pooled = self.body(images)
             others = {} if self.multi else {"penultimate": pooled, "logits": self.top(pooled)}
@@ -144,6 +147,16 @@ class Frozen(nn.Module):
         super().__init__()
         self.backbone, self.layer, self.head = backbone, layer, head
         self.preprocessing = backbone.preprocessing
+
+    @property
+    def unused_parameters(self) -> list[nn.Parameter]:
+        """Those of the backbone's own last layer, unless its outputs are the features."""
+        if self.layer == "logits":
+            return []
+        if self.backbone.top is not None:
+            return list(self.backbone.top.parameters())
+        head = self.backbone.body.get_classifier()  # distilled models have two
+        return list(nn.ModuleList(head if isinstance(head, tuple) else [head]).parameters())
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.backbone(images)[self.layer])

@@ -4,10 +4,11 @@ import tempfile
 from pathlib import Path
 
 from trainables.finalize.pictures import gather_pictures
-from trainables.inference.latency import model_latency_ms
+from trainables.inference.latency import model_latency
 from trainables.inference.predictor import Card, Predictor
 from trainables.jobs import ArtifactsJob, ArtifactsResult
 from trainables.learner import Learner
+from trainables.models.classifier import Classifier
 from trainables.user_code import copy_code
 
 
@@ -37,5 +38,12 @@ def make_artifacts(job: ArtifactsJob, learner: Learner) -> ArtifactsResult:
             for file in Path(scratch).rglob("*")
             if file.is_file()
         }
-    latency = model_latency_ms(model, dataset.images[job.evidence.train_rows[:1]])
-    return ArtifactsResult(files, latency, learner.device.name)
+    latency = model_latency(model, dataset.images[job.evidence.train_rows[:1]])
+    members = [each for each in model.network.modules() if isinstance(each, Classifier)] or [model]
+    return ArtifactsResult(
+        files=files,
+        latency_ms=latency.typical,
+        latency_range_ms=(latency.fastest, latency.slow),
+        input_sizes=[each.preprocessing.size or dataset.shape.size for each in members],
+        device=learner.device.name,
+    )

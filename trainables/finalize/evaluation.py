@@ -1,4 +1,4 @@
-"""The only place where test images are read: after the winner is chosen."""
+"""Calibrating the winner, and scoring it on the test images, which no search sees."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
     train = np.sort(np.random.default_rng(0).permutation(job.final.train)[: job.train_sample])
     # First, so that a model which has diverged gives way before the test set has any say.
     train_probabilities = predict(train, DivergedError)
-    test, rows = Split(job.fold_ids).test[:: job.final.stride], np.arange(len(dataset.ids))
+    test = Split(job.fold_ids).test[:: job.final.stride]
     test_probabilities = predict(test, ValueError)
     kept = ~_recrops(job, learner, test)
     test = test[kept]
@@ -35,7 +35,7 @@ def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
         digests=dataset.digests,
         labels=dataset.labels,
         fold_ids=job.fold_ids,
-        groups=groups_of(dataset) if has_relatives(dataset) else rows,
+        groups=groups_of(dataset) if has_relatives(dataset) else np.arange(len(dataset.ids)),
         classes=np.array(dataset.classes),
         validation_rows=job.validation_rows,
         validation_probabilities=calibration(job.validation_logits).astype(np.float32),
@@ -53,8 +53,8 @@ def evaluate_winner(job: EvaluationJob, learner: Learner) -> EvaluationResult:
 
 
 def _recrops(job: EvaluationJob, learner: Learner, test: np.ndarray) -> np.ndarray:
-    """Which test images to leave out as crops of training images. None of a published set are."""
-    if job.published or not len(test):
+    """Which test images to leave out as crops of training images. None of a standard set are."""
+    if job.standard or not len(test):
         return np.zeros(len(test), bool)
     if (found := learner.recrops(test)).any():
         learner.link.send(

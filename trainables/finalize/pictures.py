@@ -1,5 +1,7 @@
 """Choosing and drawing the bounded set of pictures in a winner's evidence."""
 
+import time
+
 import numpy as np
 import torch
 from torch import nn
@@ -7,13 +9,17 @@ from torch.nn import functional
 
 from trainables.data.dataset import Dataset
 from trainables.data.image_io import conform_array
+from trainables.data.splits import TRAIN_ONLY
 from trainables.evidence import Evidence, Pictures
+from trainables.finalize.saliency import saliency
+from trainables.label_errors import suspected_errors
 from trainables.metrics import worst_mistakes
 from trainables.models.classifier import Classifier
 
 _THUMBNAIL_SIDE = 96
 _SAMPLES = 120  # over all classes
-_EXAMPLES = 24  # each of random predictions and of confident mistakes
+_EXAMPLES = 24  # each of random predictions, confident mistakes and suspected labels
+_LEAST_SALIENT, _SALIENT, _SALIENCY_SECONDS = 2, 8, 1
 _MAPPED_LAYERS, _MAPPED_CHANNELS, _MAP_SIDE = 6, 8, 64
 _KERNELS = 64
 
@@ -32,14 +38,39 @@ def gather_pictures(model: Classifier, dataset: Dataset, evidence: Evidence) -> 
         rows, probabilities = evidence.validation_rows, evidence.validation_probabilities
     examples = evidence.examples[:_EXAMPLES]
     mistakes = rows[worst_mistakes(dataset.labels[rows], probabilities)[:_EXAMPLES]]
-    chosen = np.unique([*_samples(dataset, evidence.train_rows), *examples, *mistakes])
+    validated = evidence.validation_rows
+    suspects = suspected_errors(dataset.labels[validated], evidence.validation_probabilities)
+    suspected = validated[suspects.indices[:_EXAMPLES]]
+    chosen = np.unique([*_samples(dataset, evidence.train_rows), *examples, *mistakes, *suspected])
 
     shape = dataset.shape
     shrink = min(1, _THUMBNAIL_SIDE / max(shape.size))
     size = (max(1, round(shape.size[0] * shrink)), max(1, round(shape.size[1] * shrink)))
     thumbnails = [conform_array(dataset.images[row], size, shape.channels) for row in chosen]
     names, maps = _feature_maps(model, dataset.images[examples[:1]])
-    return Pictures(chosen, np.stack(thumbnails), examples[0], np.array(names, str), maps)
+    # Validation mistakes are those of the folds' models, which a refit has since trained on.
+    by_final_model = len(evidence.test_rows) > 0 or TRAIN_ONLY in evidence.fold_ids
+    salient = _saliencies(model, dataset, mistakes[:_SALIENT]) if by_final_model else {}
+    return Pictures(
+        rows=chosen,
+        thumbnails=np.stack(thumbnails),
+        mapped_row=examples[0],
+        map_names=np.array(names, str),
+        maps=maps,
+        salient_rows=np.array(list(salient), int),
+        saliency=np.array(list(salient.values()), np.float32),
+    )
+
+
+def _saliencies(model: Classifier, dataset: Dataset, rows: np.ndarray) -> dict[int, np.ndarray]:
+    """A slow model gets fewer, so that they hold up no deadline."""
+    maps, ends = {}, time.monotonic() + _SALIENCY_SECONDS
+    for count, row in enumerate(rows.tolist()):
+        if count >= _LEAST_SALIENT and time.monotonic() > ends:
+            break
+        if (found := saliency(model, dataset.images[row], dataset.labels[row])) is not None:
+            maps[row] = found
+    return maps
 
 
 def _samples(dataset: Dataset, rows: np.ndarray) -> list[int]:

@@ -14,8 +14,9 @@ import onnxruntime
 import torch
 from onnxruntime import quantization
 
+from trainables.devices.messages import first_line
 from trainables.errors import SweepError
-from trainables.inference.latency import latency_ms
+from trainables.inference.latency import latency_of
 from trainables.inference.predictor import Predictor, in_batches
 
 _INPUT = "images"
@@ -76,7 +77,7 @@ def write_onnx(predictor: Predictor, file: Path, threshold: float | None) -> Non
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        cause = first_line(error.__cause__ or error)
         raise SweepError(f"this model cannot be written as ONNX: {cause}") from None
     assert program is not None
     model = program.model_proto
@@ -127,7 +128,7 @@ class Session:
         return in_batches(self._run, images, rows)
 
     def latency_ms(self, image: np.ndarray) -> float:
-        return latency_ms(lambda: self._run(image))
+        return latency_of(lambda: self._run(image)).typical
 
     def _run(self, pixels: np.ndarray) -> np.ndarray:
         return self.session.run(["probabilities"], {_INPUT: pixels})[0]

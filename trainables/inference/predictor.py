@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -93,9 +93,16 @@ class Predictor:
 
     def predict(self, *paths: str | os.PathLike[str]) -> list[Prediction]:
         """For image files of any size, or folders of them."""
-        files, shape, classes = find_images(paths), self.card.shape, self.card.classes
-        batches = decode_files(files, shape.size, shape.channels, self.card.white, self.card.resize)
-        probabilities = np.concatenate([self.probabilities(batch.pixels) for batch in batches])
+        files = find_images(paths)
+        return self.labelled(files, self.file_probabilities(files))
+
+    def file_probabilities(self, files: Sequence[Path]) -> np.ndarray:
+        card = self.card
+        batches = decode_files(files, card.shape.size, card.shape.channels, card.white, card.resize)
+        return np.concatenate([self.probabilities(batch.pixels) for batch in batches])
+
+    def labelled(self, files: Sequence[Path], probabilities: np.ndarray) -> list[Prediction]:
+        classes = self.card.classes
         labels: list[Any]
         if self.card.calibration.multilabel:
             labels = [

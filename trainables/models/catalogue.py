@@ -94,7 +94,7 @@ class ReferenceOptions(_Sized):
     builder = "trainables.models.reference:reference"
 
     pretrained: bool = True
-    """Start from the published weights, and by default with a fine-tuning recipe."""
+    """Start from the pretrained weights, and by default with a fine-tuning recipe."""
 
     @property
     def origin(self) -> Origin:

@@ -81,7 +81,9 @@ def build_classifier(
 
 
 def count_parameters(module: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in module.parameters())
+    """Without a frozen backbone's unused last layer, which is in `Frozen.unused_parameters`."""
+    unused = {p for part in module.modules() for p in getattr(part, "unused_parameters", ())}
+    return sum(each.numel() for each in module.parameters() if each not in unused)
 
 
 def channels_last(model: Classifier) -> Classifier:

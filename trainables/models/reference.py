@@ -59,11 +59,11 @@ def reference(options: ReferenceOptions, shape: Shape, assets: Assets) -> nn.Mod
 
 
 def create(
-    source: str, shape: Shape, side: InputSize, pretrained: bool, classes: int | None = None
+    source: str, shape: Shape, asked: InputSize, pretrained: bool, classes: int | None = None
 ) -> nn.Module:
     """Build a network and set its `preprocessing`. Without `classes` it keeps its original head."""
     if source.startswith(TIMM):
-        return _from_timm(source, shape, side, pretrained, classes)
+        return _from_timm(source, shape, asked, pretrained, classes)
     from torchvision import models
 
     # GoogLeNet's weights expect its own rescaling; its auxiliary heads are left out.
@@ -72,13 +72,13 @@ def create(
     network = models.get_model(source, num_classes=classes or 1000, **extras)
     if source == "alexnet":
         network.avgpool = AveragePool(*network.avgpool.output_size)
-    size = wanted_size(side, shape.size, _IMAGENET_SIZE, pretrained, fixed=False)
+    size = wanted_size(asked, shape.size, _IMAGENET_SIZE, pretrained, fixed=False)
     network.preprocessing = Preprocessing(size, _IMAGENET_MEAN, _IMAGENET_STD, "bilinear")
     return network
 
 
 def _from_timm(
-    source: str, shape: Shape, side: InputSize, pretrained: bool, classes: int | None
+    source: str, shape: Shape, asked: InputSize, pretrained: bool, classes: int | None
 ) -> nn.Module:
     import timm
 
@@ -86,10 +86,12 @@ def _from_timm(
 
     name = source.removeprefix(TIMM)
     config = config_of(name)
-    size = wanted_size(side, shape.size, config.input_size[1:], pretrained, config.fixed_input_size)
+    size = wanted_size(
+        asked, shape.size, config.input_size[1:], pretrained, config.fixed_input_size
+    )
     rebuilt = False
     if source not in SOURCES.values():  # the built-in models take any size
-        size, rebuilt = working_size(name, size, side, pretrained)
+        size, rebuilt = working_size(name, size, asked, pretrained)
     network: Any = timm.create_model(name, num_classes=classes, img_size=size if rebuilt else None)
     mode = "bicubic" if config.interpolation == "bicubic" else "bilinear"
     network.preprocessing = Preprocessing(size, config.mean, config.std, mode)

@@ -78,7 +78,7 @@ class Recipe(Settings):
     """By the training images' statistics, after dividing by 255. Pretrained weights bring
     their own."""
     flip: bool = False
-    """Mirror each image in every second epoch. On by default for published photos; digits are
+    """Mirror each image in every second epoch. On by default for standard photos; digits are
     never mirrored."""
     crop: int | None = Field(None, ge=0)
     """Pad by this many pixels and crop at random. Default: a sixteenth of the side."""

@@ -18,6 +18,7 @@ def command(name: str, out: str, int8: bool, max_leakage: float | None, data: st
     from orchestrator import api
     from orchestrator.cli import terminal
     from orchestrator.cli.live import make_observer
+    from orchestrator.wording import latency_text
 
     with closing(make_observer()) as observer:
         result = api.export(name, out, int8, max_leakage, data, observer.decoding)
@@ -25,7 +26,7 @@ def command(name: str, out: str, int8: bool, max_leakage: float | None, data: st
         s for s in ("accuracy", "coverage", "leakage") if getattr(result.files[0], s) is not None
     ]
     rows = [
-        [each.precision, f"{each.bytes / 1e6:.2f} MB", f"{each.latency_ms:.2f} ms"]
+        [each.precision, f"{each.bytes / 1e6:.2f} MB", latency_text(each.latency_ms)]
         + [f"{getattr(each, share):.2%}" for share in shares]
         for each in result.files
     ]

@@ -48,7 +48,7 @@ def command(
 
     show_sweeps(results.sweeps, as_json, results.unavailable)
     problems = {each.name: each.error for each in results.sweeps if each.error}
-    for name, problem in (problems | results.unavailable).items():
+    for name, problem in (problems | results.unavailable | results.failed_repeats).items():
         click.echo(f"Error: {name}: {problem}", err=True)
     if winners := [each.name for each in results.sweeps if each.best]:
         reported = dict.fromkeys(map(study_of, winners))

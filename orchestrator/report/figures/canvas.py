@@ -16,9 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from orchestrator.report.document import printable
 from orchestrator.report.figures.fonts import families
-from orchestrator.wording import score_text
+from orchestrator.wording import printable, score_text
 from trainables.parallel import in_parallel
 
 DPI = 160

@@ -12,6 +12,7 @@ from orchestrator.report.figures import canvas
 
 _POINTS = 7.5
 _LINE = 0.135  # inches
+_RED = np.array([255, 30, 0])
 
 
 class Tile(NamedTuple):
@@ -55,6 +56,14 @@ def _points_to_fit(caption: str, inches: float) -> float:
 
 def in_rows(tiles: Sequence[Tile], columns: int) -> list[Sequence[Tile]]:
     return [tiles[i : i + columns] for i in range(0, len(tiles), columns)]
+
+
+def highlighted(pixels: np.ndarray, saliency: np.ndarray) -> np.ndarray:
+    """The image in grey, and red where the map is high."""
+    height, width, _ = pixels.shape
+    spread = Image.fromarray(saliency).resize((width, height), Image.Resampling.BICUBIC)
+    opacity = 0.75 * (_stretched(np.asarray(spread))[..., None] / 255) ** 2
+    return ((1 - opacity) * pixels.mean(2, keepdims=True) + opacity * _RED).astype(np.uint8)
 
 
 def kernels(weights: np.ndarray) -> Figure:

@@ -1,6 +1,7 @@
 """A search's progress, and scores against searched values and model size."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from orchestrator.report.cells import budget, metric_title
 from orchestrator.report.figures import canvas
 from orchestrator.report.stats.search import pareto_front
-from orchestrator.state.summary import CandidateSummary, Summary
+from orchestrator.state.summary import Best, CandidateSummary, Summary
 from orchestrator.study.space import Dimension, Range, is_number
 from orchestrator.wording import value_text
 from trainables.metrics import merit
@@ -24,6 +25,7 @@ _STAR: dict[str, Any] = {
     "zorder": 3,
     "clip_on": False,
 }
+_MARKERS, _COLOURS = "os^DvPX", (canvas.BLUE, canvas.RED, canvas.GREEN, "black", "#cc79a7")
 _SLANT: dict[str, Any] = {"rotation": 20, "ha": "right", "fontsize": "x-small"}
 _TIME_UNITS = ((3600, "hours"), (60, "minutes"), (1, "seconds"))
 
@@ -102,6 +104,10 @@ def progress(summary: Summary, scored: list[CandidateSummary]) -> Figure:
     return figure
 
 
+def front_caption(cheaper: str) -> str:
+    return f"Rings mark the Pareto front: nothing {cheaper} scores better."
+
+
 def score_against_size(
     metric: str,
     sizes: Sequence[int],
@@ -109,21 +115,45 @@ def score_against_size(
     star: int | None = None,
     names: Sequence[str] = (),
 ) -> Figure:
-    """`star` is the index of a point to mark. With `names`, points are numbered and listed."""
-    names = [f"{i + 1}  {canvas.label(name, 36)}" for i, name in enumerate(names)]
-    figure, axes = canvas.panel((2.7, max(2.2, 0.16 * len(names))))
-    x, y = np.maximum(sizes, 1), np.array(scores)
-    front = pareto_front(sizes, [merit(metric, score) for score in scores])
-    axes.step(x[front], y[front], "o-", where="post", color=canvas.ORANGE, markersize=7)
-    axes.scatter(x, y, s=16, color=canvas.BLUE, linewidths=0, zorder=2.5)
+    """`star` is the index of a point to mark."""
+    x = np.maximum(sizes, 1)
+    figure, axes = _score_against_cost(metric, x, np.array(scores), names)
     if star is not None:
-        axes.scatter(x[star], y[star], **_STAR)
-    for i in range(len(names)):
-        axes.annotate(str(i + 1), (x[i], y[i]), (5, 3), textcoords="offset points")
-    if names:
-        axes.text(1.06, 1, "\n".join(names), transform=axes.transAxes, va="top")
-    axes.set(xscale="log", xlabel="Parameters", ylabel=metric_title(metric))
-    axes.margins(0.1)
+        axes.scatter(x[star], scores[star], **_STAR)
+    axes.set_xlabel("Parameters")
     canvas.log_ticks(axes.xaxis, ticker.EngFormatter(sep="").format_eng)
-    canvas.score_ticks(axes.yaxis, metric)
     return figure
+
+
+def score_against_latency(metric: str, winners: Sequence[Best], names: Sequence[str]) -> Figure:
+    x, y = np.array([(each.latency_ms, each.mean) for each in winners]).T
+    figure, axes = _score_against_cost(metric, x, y, names)
+    ranges = np.array([each.latency_range_ms or (each.latency_ms,) * 2 for each in winners])
+    axes.hlines(y, *ranges.T, color=canvas.GREY, linewidth=1)
+    axes.set_xlabel("Latency (ms)")
+    canvas.log_ticks(axes.xaxis)
+    return figure
+
+
+def _score_against_cost(
+    metric: str, x: np.ndarray, y: np.ndarray, names: Sequence[str]
+) -> tuple[Figure, Axes]:
+    """Named points differ in shape and colour, as labels beside them would overprint."""
+    figure, axes = canvas.panel((2.7, max(2.2, 0.16 * len(names))))
+    front = pareto_front(x.tolist(), [merit(metric, score) for score in y])
+    rings: dict[str, Any] = {"marker": "o", "markersize": 11, "markerfacecolor": "none"}
+    axes.step(x[front], y[front], where="post", color=canvas.ORANGE, linewidth=1, **rings)
+    if not names:
+        axes.scatter(x, y, s=16, color=canvas.BLUE, linewidths=0, zorder=2.5)
+    styles = zip(cycle(_MARKERS), cycle(_COLOURS))
+    points = [
+        axes.scatter(x[i], y[i], s=24, marker=marker, color=colour, linewidths=0, zorder=2.5)
+        for i, (marker, colour) in zip(range(len(names)), styles, strict=False)
+    ]
+    if points:
+        labels = [canvas.label(name, 36) for name in names]
+        axes.legend(points, labels, loc="upper left", bbox_to_anchor=(1.02, 1))
+    axes.set(xscale="log", ylabel=metric_title(metric))
+    axes.margins(0.1)
+    canvas.score_ticks(axes.yaxis, metric)
+    return figure, axes

@@ -1,11 +1,7 @@
-"""Tables as CSV: unrounded numbers, scores as fractions, and no text that runs as a formula."""
+"""Tables as CSV, with unrounded numbers and scores as fractions."""
 
-import csv
-import io
-
-from orchestrator.report.document import Table, printable
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
+from orchestrator.report.document import Table
+from orchestrator.spreadsheets import csv_text
 
 
 def table(table: Table) -> str:
@@ -14,15 +10,6 @@ def table(table: Table) -> str:
         for i in range(len(table.header))
         for part in dict.fromkeys(part for row in table.rows for part in row[i].data) or [""]
     ]
-    lines: list[list[float | str]] = [[f"{table.header[i]} {part}".rstrip() for i, part in columns]]
-    lines += [[row[i].data.get(part, "") for i, part in columns] for row in table.rows]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_escape_formula, line) for line in lines)
-    return text.getvalue()
-
-
-def _escape_formula(value: float | str) -> float | str:
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    header = [f"{table.header[i]} {part}".rstrip() for i, part in columns]
+    rows = ([row[i].data.get(part, "") for i, part in columns] for row in table.rows)
+    return csv_text([header, *rows])

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import jinja2
 from PIL import Image
 
-from orchestrator.report.document import Section, printable
+from orchestrator.report.document import Section
 from orchestrator.report.figures.canvas import DPI
+from orchestrator.wording import printable
 
 _PIXELS_PER_INCH = 100  # on the page, so that text is equally large in every figure
 
@@ -30,4 +31,4 @@ def page(document: Section, files: Mapping[str, bytes]) -> str:
     )
     environment.filters |= {"printable": printable, "kind": lambda block: type(block).__name__}
     template = environment.get_template("page.html.jinja")
-    return template.render(sections=list(document.walk()), picture=picture)
+    return template.render(document=document, picture=picture)

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from pylatexenc import latexencode
 
-from orchestrator.report.document import Cell, Table, printable
+from orchestrator.report.document import Cell, Table
+from orchestrator.wording import printable
 
 _ROWS = 40  # a tabular cannot break across pages
 # pylatexenc's macros for most other scripts need packages, so only its Latin ones are used.
@@ -18,6 +19,7 @@ _OVERRIDES = {
     '"': r"{\ttfamily\char34}",
     "–": "--",
     "×": r"$\times$",
+    "±": r"$\pm$",
     "Ű": r"\H{U}",  # pylatexenc gives these two a single accent
     "ű": r"\H{u}",
 }

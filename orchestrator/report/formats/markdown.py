@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from orchestrator.report.document import Block, Figure, Section, Table, Text, printable
+from orchestrator.report.document import Attachment, Block, Figure, Listing, Section, Table, Text
+from orchestrator.wording import printable
 
 # Inline markup, what makes a bare address a link, and what starts a list or a rule.
 _MARKUP = re.compile(r"[\\`*_\[\]|~$#@]|:(?=//)|(?<=www)\.|^[-+=](?!\d)")
@@ -29,18 +30,22 @@ def _block(block: Block) -> str:
     caption = escape(block.caption)
     if isinstance(block, Figure):
         return f"![{block.name}](figures/{block.name}.png)\n\n{caption}"
-    if not isinstance(block, Table):
+    if isinstance(block, Attachment):
         return f"{caption} [{block.name}.yaml](studies/{block.name}.yaml)"
-    if not block.on_page:
-        return f"{caption}: [{block.name}.csv](tables/{block.name}.csv)"
-    return "\n\n".join([f"**{caption}**", _table(block), *map(escape, block.notes)])
+    link = f"[{block.name}.csv](tables/{block.name}.csv)"
+    if isinstance(block, Listing) or not block.page_rows:
+        return f"{caption}: {link}"
+    parts = [f"**{caption}**", _table(block), *map(escape, block.notes)]
+    if len(block.page_rows) < len(block.rows):
+        parts.append(f"All {len(block.rows):,} rows are in {link}.")
+    return "\n\n".join(parts)
 
 
 def _table(table: Table) -> str:
     lines = [
         _line(map(escape, table.header)),
         _line("---:" if numeric else "---" for numeric in table.numeric),
-        *(_line(escape(str(cell)) for cell in row) for row in table.rows),
+        *(_line(escape(str(cell)) for cell in row) for row in table.page_rows),
     ]
     return "\n".join(lines)
 

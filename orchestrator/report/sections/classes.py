@@ -104,7 +104,9 @@ def confusion(winner: Winner) -> Iterator[Block]:
         rows = [
             [as_cell(c), *map(cells.count, row)] for c, row in zip(classes, numbers, strict=True)
         ]
-        yield Table(name, "The confusion counts", header, rows, on_page=held_out.multilabel)
+        yield Table(
+            name, "The confusion counts", header, rows, shown=None if held_out.multilabel else 0
+        )
     yield Figure(name, caption, draw)
 
 

@@ -1,20 +1,22 @@
 """The winners side by side: one table and one verdict per test set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
-import numpy as np
-
 from orchestrator.report import cells
 from orchestrator.report.document import Block, Cell, Entry, Figure, Section, Table, Text
-from orchestrator.report.figures.search import score_against_size
+from orchestrator.report.figures import search as figures
 from orchestrator.report.results import Comparison, Results, Winner
 from orchestrator.report.sections import published
-from orchestrator.report.stats.inference import ALPHA, holm, paired_p
-from orchestrator.wording import duration, plural, score_text
+from orchestrator.report.stats.inference import ALPHA, holm
+from orchestrator.report.stats.seeds import difference
+from orchestrator.wording import duration, plural
 from trainables.metrics import merit
+
+_CLASSES_FOR_TOP5 = 20  # with fewer, five guesses are nearly always enough
+_PAIRS_SHOWN = 10
 
 
 class Pair(NamedTuple):
@@ -40,16 +42,18 @@ def section(results: Results) -> Section:
 def _blocks(comparison: Comparison) -> Iterator[Block]:
     pairs, ranked = _compare_pairs(comparison), comparison.ranked
     yield Text(_verdict(comparison, pairs), "verdict", main=True)
+    score = cells.metric_title(comparison.metric)
+    cited = [title for winner in ranked for title in published.columns(winner)]
     yield Table.of(
         f"comparison-{comparison.name}",
         f"{comparison.name}: scores on {_test_images(comparison)}",
         [_record(winner, comparison) | published.columns(winner) for winner in ranked],
         [*_notes(comparison), *published.notes(ranked)],
-        main=True,
+        brief=["Sweep", score, *cited, "Parameters", "Latency", "Input size", "Model"],
     )
+    yield from _costs(comparison)
     if pairs:
         yield _paired_tests(comparison, pairs)
-    yield from _size(comparison)
 
 
 def _compare_pairs(comparison: Comparison) -> list[Pair]:
@@ -60,9 +64,8 @@ def _compare_pairs(comparison: Comparison) -> list[Pair]:
 
 
 def _compare(comparison: Comparison, one: Winner, other: Winner) -> Pair:
-    first, second = comparison.paired[one], comparison.paired[other]
-    lead = merit(comparison.metric, first.value - second.value)
-    p = 1.0 if np.isnan(lead) else paired_p(first, second)  # NaN: too few shared images to score
+    gap, _, p = difference(comparison.paired[one], comparison.paired[other])
+    lead = merit(comparison.metric, gap)
     return Pair(other, one, -lead, p, p) if lead < 0 else Pair(one, other, abs(lead), p, p)
 
 
@@ -72,9 +75,23 @@ def _verdict(comparison: Comparison, pairs: list[Pair]) -> str:
     result = f"{first.name} {_test_result(first, comparison.metric)}."
     if not others:
         return f"{result} No other sweep here was tested on these images."
-    if not comparison.ranking.ranked:
-        return f"{comparison.ranking.sentence} {_differences(pairs)}"
-    return " ".join([comparison.ranking.sentence, result, *_against_others(first, pairs)])
+    found = [result, *_against_others(first, pairs)]
+    found = found if comparison.ranking.ranked else [_differences(pairs)]
+    return " ".join([comparison.ranking.sentence, *found, seeds_note(comparison.ranked)]).strip()
+
+
+def seeds_note(winners: Sequence[Winner]) -> str:
+    """What a verdict on these winners makes of the noise from training seeds."""
+    once = [each.name for each in winners if len(each.test_by_seed) == 1 and not each.seedless]
+    if all(len(each.test_by_seed) == 1 for each in winners):
+        advice = "Other training seeds might change it."
+        if any(each.summary.study.has_epochs and not each.best.shortened for each in winners):
+            advice += " To allow for that, run with --repeats 3."
+        return f"This verdict is about these trained models. {advice}" if once else ""
+    but = f", though {cells.joined(once)} had only one seed" if once else ""
+    two = any(len(each.test_by_seed) == 2 for each in winners)
+    advice = " Two seeds say so little about their spread that most gaps are tied." * two
+    return f"This verdict allows for training seeds as well as test images{but}.{advice}"
 
 
 def _test_result(winner: Winner, metric: str) -> str:
@@ -90,7 +107,8 @@ def _against_others(chosen: Winner, pairs: list[Pair]) -> Iterator[str]:
         yield f"There it is significantly better than {cells.joined(beaten)}."
     if tied := [other for pair, other in own if not pair.differs]:
         names = cells.joined([each.name for each in tied])
-        yield f"It is statistically tied with {names}: these images cannot tell them apart."
+        seeds = " and seeds" * any(len(each.test_by_seed) > 1 for each in (chosen, *tied))
+        yield f"It is statistically tied with {names}: these images{seeds} cannot tell them apart."
         yield _smallest([chosen, *tied])
     if better := [other.name for pair, other in own if pair.differs and other is pair.ahead]:
         yield (
@@ -111,7 +129,8 @@ def _differences(pairs: list[Pair]) -> str:
 
 def _score_with_interval(winner: Winner, metric: str) -> str:
     estimate = winner.estimate(metric)
-    text = f"{cells.metric_name(metric)} {score_text(metric, estimate.value)}"
+    text = f"{cells.metric_name(metric)} {cells.estimate(estimate, interval=False)}"
+    text += f" over {estimate.seeds} seeds" if estimate.seeds > 1 else ""
     if estimate.interval is None:
         return text
     return f"{text} (95% interval {cells.interval_text(metric, estimate.interval)})"
@@ -130,16 +149,28 @@ def _test_images(comparison: Comparison) -> str:
     return f"up to {most}" if comparison.uneven else most
 
 
-def _size(comparison: Comparison) -> Iterator[Figure]:
+def _costs(comparison: Comparison) -> Iterator[Figure]:
     """Drawn from validation scores, because readers choose a model from the Pareto front."""
-    ranked = comparison.ranking.ranked
-    if len(set(sizes := [winner.best.parameters for winner in ranked])) > 1:
-        scores, names = [each.best.mean for each in ranked], [each.name for each in ranked]
+    if len(ranked := comparison.ranking.ranked) < 2:
+        return
+    metric, names, bests = (
+        ranked[0].summary.metric,
+        [w.name for w in ranked],
+        [w.best for w in ranked],
+    )
+    if len(set(sizes := [each.parameters for each in bests])) > 1:
         yield Figure(
             f"size-{comparison.name}",
-            "Validation score against size. The line is the Pareto front: nothing smaller scores "
-            "better.",
-            partial(score_against_size, ranked[0].summary.metric, sizes, scores, names=names),
+            f"Validation score against size. {figures.front_caption('smaller')}",
+            partial(
+                figures.score_against_size, metric, sizes, [e.mean for e in bests], names=names
+            ),
+        )
+    if len({each.device for each in bests}) == 1:
+        yield Figure(
+            f"latency-{comparison.name}",
+            f"Validation score against latency. {figures.front_caption('faster')}",
+            partial(figures.score_against_latency, metric, bests, names),
         )
 
 
@@ -147,21 +178,22 @@ def _record(winner: Winner, comparison: Comparison) -> dict[str, Entry]:
     best, scores = winner.best, winner.best.test or {}
     record: dict[str, Entry] = {"Sweep": winner.name, "Model": winner.model}
     record["Weights"] = winner.weights
-    for metric in dict.fromkeys((comparison.metric, "accuracy", "f1", "top5")):
+    record["Input size"] = " + ".join(f"{h}×{w}" for h, w in best.input_sizes) or None
+    top5 = len(winner.summary.classes) >= _CLASSES_FOR_TOP5 or "top5" in winner.published
+    for metric in dict.fromkeys((comparison.metric, "accuracy", "f1", *["top5"] * top5)):
         if metric in scores:
-            interval = winner.estimate(metric).interval
-            record[cells.metric_title(metric)] = cells.score(metric, scores[metric], interval)
+            record[cells.metric_title(metric)] = cells.estimate(winner.estimate(metric))
+    repeated = any(len(each.test_by_seed) > 1 for each in comparison.winners)
     return record | {
-        "Error rate": cells.share(1 - scores["accuracy"]),
+        "Error rate": cells.share(1 - winner.estimate("accuracy").value),
+        "Seeds": cells.count(len(winner.test_by_seed)) if repeated else None,
         "Test images": cells.count(len(winner.test)) if comparison.uneven else None,
         "Training time": Cell(
             duration(best.training_seconds) + ("†" if best.shared_device else ""),
             {"(s)": best.training_seconds, "on a shared device": best.shared_device},
         ),
         "Parameters": cells.count(best.parameters),
-        "Latency": Cell(
-            f"{best.latency_ms:.2f} ms", {"(ms)": best.latency_ms, "device": best.device}
-        ),
+        "Latency": cells.latency(best),
         "Training images": cells.count(best.training_images),
         "Candidates": cells.count(len(winner.summary.candidates)),
     }
@@ -172,11 +204,13 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     means = "F1 is the mean over classes."
     if winners[0].summary.data.multilabel:
         means = "Each score is the mean over classes of a yes-or-no question."
-    yield f"Ranges are 95% confidence intervals. {means}"
+    yield f"A score's range is its 95% confidence interval. {means}"
+    if any(len(winner.test_by_seed) > 1 for winner in winners):
+        yield "With several seeds, a score is their mean ± their standard deviation."
     if names := [winner.name for winner in winners if winner.test.grouped]:
         yield (
-            f"Those of {cells.joined(names)} allow for the groups. A mean over classes has none "
-            "if a class is in just one group."
+            f"The intervals of {cells.joined(names)} allow for the groups. A mean over classes "
+            "has none if a class is in just one group."
         )
     if len(winners) > 1:
         order = "in order of validation score" if comparison.ranking.ranked else "not ranked"
@@ -189,6 +223,11 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         "Training time is the final model's, and latency is for one image, on "
         f"{devices.pop() if len(devices) == 1 else where}."
     )
+    if any(winner.best.latency_range_ms for winner in winners):
+        yield (
+            "Latency is the lower quartile of the timed calls. Its range runs from the fastest "
+            "to the upper quartile."
+        )
     if any(winner.summary.origin == "frozen" for winner in winners):
         yield "With frozen features, training time is the classifier's, without extracting them."
     if any(winner.best.shared_device for winner in winners):
@@ -208,12 +247,17 @@ def _paired_tests(comparison: Comparison, pairs: list[Pair]) -> Table:
         }
         for pair in pairs
     ]
-    grouped_if_any = max(comparison.ranked, key=lambda winner: winner.test.grouped)
+    scores = comparison.paired.values()
+    test = max(scores, key=lambda each: each.predictions.grouped).test_name
+    if any(each.seeds > 1 for each in scores):
+        test = (
+            "test that adds the noise from seeds to that from test images. A model with one seed "
+            f"is taken to vary as much as the other, and two such models get the {test}"
+        )
     note = (
-        f"Two-sided {grouped_if_any.estimate(metric).test_name}, with Holm's correction for "
-        f"{plural(len(pairs), 'comparison')}. It compares these trained models; another training "
-        "seed would give other ones. Tied does not mean proven equal."
+        f"Two-sided {test}. The verdict has Holm's correction for "
+        f"{plural(len(pairs), 'comparison')}. Tied does not mean proven equal."
     )
     shared = plural(len(comparison.shared_ids), "test image")
     caption = f"{comparison.name}: paired tests on the {shared} that all scored"
-    return Table.of(f"paired-tests-{comparison.name}", caption, records, [note])
+    return Table.of(f"paired-tests-{comparison.name}", caption, records, [note], shown=_PAIRS_SHOWN)

@@ -15,7 +15,7 @@ _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def section(winner: Winner, results: Results) -> Section:
-    limit, held_out, validation = results.max_leakage, winner.held_out, winner.validation
+    limit, held_out, validation = results.options.max_leakage, winner.held_out, winner.validation
     chosen = None
     blocks: list[Block] = []
     if limit is not None:

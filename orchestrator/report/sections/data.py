@@ -22,7 +22,7 @@ def section(results: Results) -> Section:
     groups = group_by(results.winners, _split)
     names = number_duplicates([group[0].summary.data.name for group in groups], "split")
     parts = [Section(n, list(_blocks(n, group))) for n, group in zip(names, groups, strict=True)]
-    return Section("Data", sections=parts)
+    return Section("Data", sections=parts, folded=True)
 
 
 def _split(winner: Winner) -> tuple[str, bytes]:
@@ -40,7 +40,7 @@ def _blocks(name: str, winners: list[Winner]) -> Iterator[Block]:
     yield _counts(name, evidence, summary.classes, summary.study.data.folds)
     for winner in winners:
         if (pictures := winner.source.pictures) is not None:
-            yield _samples(name, pictures, winner)
+            yield from _samples(name, pictures, winner)
             break
 
 
@@ -77,8 +77,9 @@ def _wrapped(label: str) -> str:
     return f"{text[:i]}\n{text[i:]}"
 
 
-def _samples(name: str, pictures: Pictures, winner: Winner) -> Figure:
-    trained = np.isin(pictures.rows, winner.train.rows)
+def _samples(name: str, pictures: Pictures, winner: Winner) -> Iterator[Figure]:
+    suspected = winner.validation.rows[winner.suspects.indices]
+    trained = np.isin(pictures.rows, winner.train.rows) & ~np.isin(pictures.rows, suspected)
     labels, thumbnails = (
         winner.source.evidence.labels[pictures.rows[trained]],
         pictures.thumbnails[trained],
@@ -91,9 +92,8 @@ def _samples(name: str, pictures: Pictures, winner: Winner) -> Figure:
     caption = f"Training images of {name}, by class."
     if len(samples) > _MAX_ROWS:
         tiles = [Tile(images[0], _wrapped(label)) for label, images in samples]
-        return Figure(
-            f"samples-{name}", caption, lambda: image_grid(in_rows(tiles, 13), 0.62, 0.22)
-        )
-    rows = [[Tile(image) for image in images] for _, images in samples]
-    names = [canvas.label(label) for label, _ in samples]
-    return Figure(f"samples-{name}", caption, lambda: image_grid(rows, 0.45, names=names))
+        yield Figure(f"samples-{name}", caption, lambda: image_grid(in_rows(tiles, 13), 0.62, 0.22))
+    elif samples:
+        rows = [[Tile(image) for image in images] for _, images in samples]
+        names = [canvas.label(label) for label, _ in samples]
+        yield Figure(f"samples-{name}", caption, lambda: image_grid(rows, 0.45, names=names))

@@ -21,7 +21,7 @@ def section(results: Results) -> Section:
     }
     groups = group_by(frozen, lambda winner: names.get(winner) or winner)
     tables = [_auc(names.get(group[0], group[0].name), group) for group in groups]
-    return Section("Frozen features", [*tables, _configurations(frozen)])
+    return Section("Frozen features", [*tables, *_configurations(frozen)], folded=True)
 
 
 def _auc(name: str, winners: list[Winner]) -> Table:
@@ -40,19 +40,22 @@ def _mean(auc: np.ndarray) -> Entry:
     return None if np.isnan(auc).all() else cells.score("auc", np.nanmean(auc))
 
 
-def _configurations(winners: list[Winner]) -> Table:
+def _configurations(winners: list[Winner]) -> Iterator[Table]:
     records = [record for winner in winners for record in _ranks(winner)]
     note = (
         "Validation scores, in the search's own order: by folds finished, then by score. Best is "
         "the winner, and intermediate the median candidate."
     )
     caption = "Each backbone's best, intermediate and worst configuration"
-    return Table.of("frozen-configurations", caption, records, [note], main=True)
+    if records:
+        yield Table.of("frozen-configurations", caption, records, [note])
 
 
 def _ranks(winner: Winner) -> Iterator[dict[str, Entry]]:
     summary = winner.summary
     ordered = [each for each in summary.ranked() if each.rung_scores]
+    if not ordered:  # a deadline has left even the winner with too few folds
+        return
     uneven = len({len(each.rung_scores) for each in ordered}) > 1
     ranks = {0: "best"}
     ranks.setdefault(len(ordered) - 1, "worst")

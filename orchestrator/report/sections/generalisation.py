@@ -19,7 +19,8 @@ def section(results: Results) -> Section:
     ]
     notes = ["Each column is another test set: compare down a column, not along a row."]
     notes += published.notes(tested)
-    table = Table.of("generalisation", "Test scores of models by data sets", records, notes, True)
+    caption, brief = "Test scores of models by data sets", [*records[0]]
+    table = Table.of("generalisation", caption, records, notes, brief)
     return Section("Generalisation", [table])
 
 
@@ -52,8 +53,7 @@ def _record(name: str, row: list[Winner], comparisons: list[Comparison]) -> dict
     for comparison in comparisons:
         metric, measured, cited = comparison.metric, None, None
         if winner := next((each for each in row if each in comparison.winners), None):
-            estimate = winner.estimate(metric)
-            measured = cells.score(metric, estimate.value, estimate.interval)
+            measured = cells.estimate(winner.estimate(metric))
             cited = cells.score(metric, winner.published.get(metric))
         title = f"{comparison.name} {cells.metric_name(metric)}"
         record |= {title: measured, f"Published {title}": cited}

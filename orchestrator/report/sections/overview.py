@@ -7,7 +7,7 @@ from orchestrator.report import cells
 from orchestrator.report.document import Entry, Section, Table, Text
 from orchestrator.report.results import ReportedSweep, Results, Winner
 from orchestrator.scores.baseline import baseline_warning
-from orchestrator.wording import plural, shortened_text
+from orchestrator.wording import diverged_seeds_text, plural, shortened_text
 
 _ERROR_LENGTH = 300
 _STATES = {
@@ -20,7 +20,8 @@ _STATES = {
 
 def section(results: Results) -> Section:
     records = [_record(sweep) for sweep in results.sweeps]
-    return Section("Sweeps", [Table.of("sweeps", "The sweeps in this report", records)])
+    table = Table.of("sweeps", "The sweeps in this report", records)
+    return Section("Sweeps", [table], folded=bool(results.winners))
 
 
 def _record(sweep: ReportedSweep) -> dict[str, Entry]:
@@ -55,6 +56,8 @@ def warnings(results: Results) -> Iterator[Text]:
             yield Text(
                 f"{winner.name} {shortened_text(winner.best.shortened)}", "warning", main=True
             )
+        if text := diverged_seeds_text(winner.best.diverged_seeds):
+            yield Text(f"{winner.name} {text}", "warning", main=True)
         if not winner.baseline.beaten:
             text = f"{winner.name} {baseline_warning(winner.summary, winner.baseline)}"
             yield Text(text, "warning", main=True)

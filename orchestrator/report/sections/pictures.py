@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from matplotlib.figure import Figure as Drawing
 
 from orchestrator.report.document import Block, Figure, Section, Text
 from orchestrator.report.figures import canvas
@@ -13,8 +14,8 @@ from orchestrator.report.results import Results, Winner
 from trainables.evidence import Pictures
 from trainables.metrics import worst_mistakes
 
-_SHOWN, _COLUMNS = 16, 8
-_NAME_LENGTH, _MAX_LINES = 16, 3
+SHOWN, NAME_LENGTH = 16, 16
+_COLUMNS, _MAX_LINES, _FILE_LENGTH = 8, 3, 20
 _WITHHELD = (
     "The images were kept off this tracking server, so none are shown. "
     "A new sweep with `data.share_pictures: true` sends thumbnails."
@@ -24,7 +25,9 @@ _WITHHELD = (
 def section(winner: Winner, results: Results) -> Section:
     pictures, kernels = winner.source.pictures, winner.source.evidence.kernels
     blocks: list[Block] = (
-        [Text(_WITHHELD)] if pictures is None else [*prediction_grids(winner, pictures)]
+        [Text(_WITHHELD)]
+        if pictures is None
+        else [*prediction_grids(winner, pictures), *_saliency(winner, pictures)]
     )
     if kernels.size:
         caption = "Kernels of the first convolution, each on its own scale."
@@ -39,7 +42,7 @@ def section(winner: Winner, results: Results) -> Section:
 
 def prediction_grids(winner: Winner, pictures: Pictures) -> Iterator[Block]:
     held_out, subset = winner.held_out, winner.held_out_name
-    thumbnails = dict(zip(pictures.rows.tolist(), pictures.thumbnails, strict=True))
+    thumbnails = pictures.by_row
     for name, indices, caption in (
         (
             "examples",
@@ -49,15 +52,40 @@ def prediction_grids(winner: Winner, pictures: Pictures) -> Iterator[Block]:
         ("mistakes", mistake_indices(held_out), f"The most confident mistakes on {subset} images."),
     ):
         tiles = [
-            _tile(thumbnails[held_out.rows[i]], held_out, i, winner.summary.classes)
-            for i in indices[np.isin(held_out.rows[indices], pictures.rows)][:_SHOWN]
+            _tile(thumbnails[held_out.rows[i]], winner, i)
+            for i in indices[np.isin(held_out.rows[indices], pictures.rows)][:SHOWN]
         ]
         if tiles:
-            draw = partial(figures.image_grid, figures.in_rows(tiles, _COLUMNS), 0.9, 0.42)
+            draw = partial(grid_of, tiles)
             key = " A × marks a class that is wrongly claimed." if held_out.multilabel else ""
             yield Figure(f"{winner.name}-{name}", caption + key, draw)
     if not held_out.wrong.any():
         yield Text(f"The winner makes no mistake on the {subset} images.")
+
+
+def _saliency(winner: Winner, pictures: Pictures) -> Iterator[Figure]:
+    thumbnails, indices = pictures.by_row, winner.held_out.rows.searchsorted(pictures.salient_rows)
+    tiles = [
+        _tile(figures.highlighted(thumbnails[row], saliency), winner, index)
+        for row, saliency, index in zip(
+            pictures.salient_rows, pictures.saliency, indices, strict=True
+        )
+    ]
+    if tiles:
+        caption = (
+            "Saliency of the most confident mistakes. Red marks the detail that most affects the "
+            "wrong answer. It is a hint, not an explanation."
+        )
+        yield Figure(f"{winner.name}-saliency", caption, partial(grid_of, tiles))
+
+
+def grid_of(tiles: Sequence[figures.Tile]) -> Drawing:
+    return figures.image_grid(figures.in_rows(tiles, _COLUMNS), 0.9, 0.42)
+
+
+def file_line(winner: Winner, row: int) -> str:
+    """The image's name without its folders, which the tables have."""
+    return canvas.label(str(winner.source.evidence.ids[row]).rpartition("/")[2], _FILE_LENGTH)
 
 
 def example_indices(winner: Winner) -> np.ndarray:
@@ -74,11 +102,12 @@ def mistake_indices(predictions: Predictions) -> np.ndarray:
     return worst_mistakes(predictions.labels, predictions.probabilities)
 
 
-def _tile(
-    pixels: np.ndarray, predictions: Predictions, i: int, classes: Sequence[str]
-) -> figures.Tile:
+def _tile(pixels: np.ndarray, winner: Winner, i: int) -> figures.Tile:
+    """Of the image with this index in `held_out`."""
+    predictions, classes = winner.held_out, winner.summary.classes
+
     def name(number: int | np.integer) -> str:
-        return canvas.label(classes[int(number)], _NAME_LENGTH)
+        return canvas.label(classes[int(number)], NAME_LENGTH)
 
     probabilities = predictions.probabilities[i]
     predicted = sorted(
@@ -101,4 +130,5 @@ def _tile(
         ]
     if len(lines) > _MAX_LINES:
         lines = [*lines[:_MAX_LINES], "…"]
-    return figures.Tile(pixels, "\n".join(lines), canvas.RED if predictions.wrong[i] else "black")
+    caption = "\n".join([file_line(winner, predictions.rows[i]), *lines])
+    return figures.Tile(pixels, caption, canvas.RED if predictions.wrong[i] else "black")

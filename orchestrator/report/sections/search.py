@@ -8,7 +8,6 @@ from orchestrator.report import cells
 from orchestrator.report.document import (
     Attachment,
     Block,
-    Cell,
     Entry,
     Figure,
     Section,
@@ -16,19 +15,19 @@ from orchestrator.report.document import (
     Text,
 )
 from orchestrator.report.figures import search as figures
-from orchestrator.report.results import ReportedSweep, Winner
+from orchestrator.report.results import ReportedSweep, Results, Winner
 from orchestrator.report.sections import early_stopping
 from orchestrator.report.stats.inference import ALPHA, across_folds_p
 from orchestrator.report.stats.search import MIN_FOR_IMPORTANCE, edge_of, importances
 from orchestrator.study.space import Dimension, Range
-from orchestrator.wording import AHEAD_BUT_PRUNED, gap_text, plural, score_text, value_text
+from orchestrator.wording import AHEAD_BUT_PRUNED, plural, score_text, value_text
 from trainables.metrics import merit
 
 _MIN_FOR_PARETO_FRONT = 5
 
 
-def section(sweep: ReportedSweep) -> Section:
-    blocks = list(_winning(sweep)) if isinstance(sweep, Winner) else []
+def section(sweep: ReportedSweep, results: Results) -> Section:
+    blocks = list(_winning(sweep, results.few)) if isinstance(sweep, Winner) else []
     if sweep.summary.candidates:
         blocks += [candidates_table(sweep), *early_stopping.blocks(sweep)]
     if len(sweep.scored) > 1:
@@ -36,10 +35,10 @@ def section(sweep: ReportedSweep) -> Section:
     return Section("Search", blocks)
 
 
-def _winning(winner: Winner) -> Iterator[Block]:
+def _winning(winner: Winner, main: bool) -> Iterator[Block]:
     params, dimensions = winner.best.params, winner.summary.study.space.dimensions
     verdict = f"{winner.name}: {_runner_up_verdict(winner)}"
-    yield Text(verdict, "verdict", main=len(winner.scored) > 1)
+    yield Text(verdict, "verdict", main=main and len(winner.scored) > 1)
     edges = {key: edge_of(dimensions[key], value) for key, value in params.items()}
     records: list[dict[str, Entry]] = [
         {
@@ -59,7 +58,7 @@ def _winning(winner: Winner) -> Iterator[Block]:
             f"{cells.joined(ends)}. A wider range, where there is one, may hold a better value; "
             "running the study again with it continues this sweep."
         )
-        yield Text(text, "warning", main=True)
+        yield Text(text, "warning", main=main)
     caption = "The study file that retrains the winner:"
     if not winner.summary.study.is_ensemble:
         yield Attachment(f"{winner.name}-winner", caption, winner.source.winning_study)
@@ -112,9 +111,7 @@ def candidates_table(sweep: ReportedSweep) -> Table:
             cells.metric_title(summary.metric): cells.score(
                 summary.metric, (scores or [math.nan])[-1]
             ),
-            "Gap to the first": None
-            if gap is None
-            else Cell(gap_text(summary.metric, gap), {"": gap}),
+            "Gap to the first": None if gap is None else cells.gap(summary.metric, gap),
             "Parameters": None if each.parameters is None else cells.count(each.parameters),
             **{key: cells.value(each.params[key]) if key in each.params else None for key in keys},
         }
@@ -176,7 +173,7 @@ def _size(sweep: ReportedSweep) -> Iterator[Block]:
             budget = cells.budget(summary, rung)
             yield Figure(
                 f"{sweep.name}-size",
-                f"Validation score against size after {budget}, and the Pareto front.",
+                f"Validation score against size after {budget}. {figures.front_caption('smaller')}",
                 partial(figures.score_against_size, summary.metric, sizes, scores, star),
             )
             return

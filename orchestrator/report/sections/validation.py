@@ -7,6 +7,7 @@ from orchestrator.report.document import Entry, Section, Table, Text
 from orchestrator.report.results import Ranking, Results, Winner, group_by
 from orchestrator.report.sections import published
 
+_MEAN = "Mean (chose the winner)"
 _NOTE = (
     "The validation mean chose the winner, so it is optimistic; the test images had no part in the "
     "choice. The spread is the standard deviation over folds. The baseline is the score of a "
@@ -20,8 +21,11 @@ def section(results: Results) -> Section:
     folds = max(winner.summary.study.data.folds for winner in winners)
     records = [_record(winner, folds) for winner in winners]
     notes = [_NOTE, *published.notes([winner for winner in winners if not winner.best.test])]
-    table = Table.of("cross-validation", "Each winner's folds", records, notes, main=True)
-    return Section("Cross-validation", [*_recommendations(winners), table])
+    tested = all(winner.best.test for winner in winners)  # so the comparison has the answer
+    cited = [title for winner in winners for title in published.columns(winner)]
+    brief = [] if tested else ["Sweep", _MEAN, "Spread", *cited, "Metric", "Test", "Baseline"]
+    table = Table.of("cross-validation", "Each winner's folds", records, notes, brief)
+    return Section("Cross-validation", [*_recommendations(winners), table], folded=tested)
 
 
 def _recommendations(winners: list[Winner]) -> Iterator[Text]:
@@ -42,9 +46,11 @@ def _record(winner: Winner, folds: int) -> dict[str, Entry]:
         "Data": winner.summary.data.name,
         "Metric": cells.metric_name(metric),
         **{f"Fold {i + 1}": cells.score(metric, by_fold.get(i)) for i in range(folds)},
-        "Mean (chose the winner)": cells.score(metric, best.mean),
+        _MEAN: cells.score(metric, best.mean),
         "Spread": cells.score(metric, best.std) if len(scores) > 1 else None,
-        "Test": cells.score(metric, (best.test or {}).get(metric)),
+        "Test": cells.estimate(winner.estimate(metric), interval=False)
+        if metric in (best.test or {})
+        else None,
         "Baseline": cells.score(metric, winner.baseline.score),
         # With a test set, they are in the comparison.
         **({} if best.test else published.columns(winner)),

@@ -139,20 +139,46 @@ def _loss_interval(loss: float, margin: float, cost: float, sample: Sample) -> t
 
 def paired_p(one: Estimate, other: Estimate) -> float:
     """The two-sided p-value for two models' scores on the same images in the same order."""
-    if one.correct is None or other.correct is None:
-        differing = (one.predictions.predicted != other.predictions.predicted).any(1)
-    else:
+    if one.exact and other.exact:
+        assert one.correct is not None and other.correct is not None
         differing = one.correct != other.correct
-        if one.exact and other.exact:
-            wins, count = int(one.correct[differing].sum()), int(differing.sum())
-            return float(stats.binomtest(wins, count).pvalue) if count else 1.0
-    shared = min(one.predictions, other.predictions, key=lambda each: count_groups(each.groups))
+        wins, count = int(one.correct[differing].sum()), int(differing.sum())
+        return float(stats.binomtest(wins, count).pvalue) if count else 1.0
+    p = _t_test_p(one.value - other.value, *paired_error(one, other))
+    return max(p, least_p([one], [other]))
+
+
+def least_p(ones: Sequence[Estimate], others: Sequence[Estimate]) -> float:
+    """A t-test is too liberal when few predictions differ, so the sign test's least p bounds it.
+
+    Each side has one model, or one for each seed.
+    """
+    if ones[0].metric in FROM_PROBABILITIES:
+        return 0.0
+    first, *rest = (
+        each.predictions.predicted if each.correct is None else each.correct[:, None]
+        for each in (*ones, *others)
+    )
+    differing = np.any([(first != each).any(1) for each in rest], 0)
+    groups = _coarser(ones[0], others[0]).predictions.groups
+    return min(2.0 ** (1 - count_groups(groups[differing])), 1.0)
+
+
+def paired_error(one: Estimate, other: Estimate) -> tuple[float, int]:
+    """The standard error of the gap between two scores, and its degrees of freedom."""
+    shared = _coarser(one, other).predictions
     error, dof = _error_and_dof(one.metric, one.left_out - other.left_out, shared)
-    p = _t_test_p(one.value - other.value, np.maximum(error, _min_error(one, other)), dof)
-    if one.metric in FROM_PROBABILITIES:
-        return p
-    # The t-test is too liberal when few predictions differ, so bound it by the sign test's least p.
-    return max(p, min(2.0 ** (1 - count_groups(shared.groups[differing])), 1.0))
+    return float(np.maximum(error, _min_error(one, other))), dof
+
+
+def least_margin(one: Estimate, other: Estimate) -> float:
+    """How far a gap may be off if the two differ on a kind of image that the sample missed."""
+    cost = one.mistake_losses.mean() if one.metric == "loss" else 1
+    return float(cost * (1 - _covered_share(_coarser(one, other).sample)))
+
+
+def _coarser(one: Estimate, other: Estimate) -> Estimate:
+    return min(one, other, key=lambda each: count_groups(each.predictions.groups))
 
 
 def _min_error(one: Estimate, other: Estimate) -> float:
